@@ -1,0 +1,55 @@
+"""Rows as bin numbers, and the global tables that give those numbers their meaning."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+# The stores that a feature's bins can live in.
+BYTE, WIDE, SPARSE = 0, 1, 2
+# Bins, the missing bin and the beyond bin must fit in 16 bits.
+MAX_BINS = 65_534
+
+
+class Cuts(NamedTuple):
+    """The bin edges of all features. A feature with n bins has the n edges `edges[starts[f]:starts[f + 1]]`.
+
+    A number's bin is the count of edges that are at most that number, so `bin <= b` means `value < edges[b]`. The last
+    edge is a sentinel above every training value. A category's bin is its code, and its feature's edges are 1 to n.
+    Bin n holds the missing values. Bin n + 1, "beyond", holds what training never saw: a number from the sentinel up, or
+    a code outside 0 to n - 1. A feature with no present value has no bins.
+    """
+
+    edges: np.ndarray  # float32[all bins]
+    starts: np.ndarray  # int64[features + 1]
+    categorical: np.ndarray  # bool[features]
+
+
+class Packing(NamedTuple):
+    """Where each feature's bins are stored. It is the same on all shards of a data set.
+
+    Features with few bins share a byte, and so one histogram update: a feature's bin is `code // stride % radix`. One
+    that has its column to itself has stride 1. `radix` counts the bins that can occur: n, or more if there are missing
+    or beyond values.
+    """
+
+    store: np.ndarray  # uint8[features]: BYTE, WIDE or SPARSE
+    column: np.ndarray  # int32[features]: the column in that store
+    stride: np.ndarray  # int32[features]
+    radix: np.ndarray  # int32[features]
+
+
+class BinnedRows(NamedTuple):
+    """One shard's bins. Columns serve the partitioning of rows, and rows serve histograms.
+
+    A set that is only evaluated needs no histograms, and leaves `byte_rows`, `row_starts` and `row_bins` empty.
+    """
+
+    byte_columns: np.ndarray  # uint8[byte columns, rows]
+    byte_rows: np.ndarray  # uint8[rows, byte columns and perhaps padding]
+    wide_columns: np.ndarray  # uint16[wide columns, rows]
+    # The sparse store holds present values only.
+    column_starts: np.ndarray  # int64[sparse columns + 1]
+    column_rows: np.ndarray  # uint32[entries], ascending in each column
+    column_bins: np.ndarray  # uint16[entries]
+    row_starts: np.ndarray  # int64[rows + 1], or empty if there are no sparse columns
+    row_bins: np.ndarray  # uint32[entries]: the bin, plus the bin counts n of all earlier sparse columns

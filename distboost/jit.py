@@ -1,0 +1,148 @@
+"""How functions are compiled, and where the machine code is kept.
+
+numba keys its own cache on the source's path and on one file. Ray unpacks code under a new path for every job, and
+kernels call into other files, so ours is keyed on the content of a kernel's module and of all that it imports.
+"""
+
+import functools
+import hashlib
+import inspect
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import platformdirs
+from numba.core import caching
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+log = logging.getLogger("distboost")
+
+_ROOT = Path(__file__).parent.parent
+_IMPORT = re.compile(r"^from (distboost[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+# No fastmath: it would reorder sums and fuse multiply-adds, and the model would then depend on the CPU.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Callable[..., Any]:
+    """Compile a function that Python calls. It releases the GIL, and is compiled once per machine."""
+    return _compile(function)
+
+
+def lean_kernel(function: Function) -> Callable[..., Any]:
+    """A `kernel` that neither allocates nor returns arrays, and so needs no reference counts: quicker in every way."""
+    return _compile(function, _nrt=False)
+
+
+def formula(function: Function) -> Function:
+    """Mark a small function that kernels inline. It allocates nothing, and remains callable as plain Python."""
+    return cast(Function, register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function))
+
+
+def routine(function: Function) -> Function:
+    """Like `formula`, for a function too long to inline everywhere."""
+    return cast(Function, register_jitable(_nrt=False, **_OPTIONS)(function))
+
+
+def _compile(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    return _Kernel(function, targetoptions={"nopython": True, "nogil": True, **_OPTIONS, **options})
+
+
+class _Kernel(CPUDispatcher):
+    def compile(self, sig: Any) -> Any:
+        import filelock
+
+        with global_compiler_lock:
+            if isinstance(self._cache, caching.NullCache):  # type: ignore[has-type]
+                self._cache = _Cache(self.py_func)
+            # Workers that start together wait for the first one's result instead of compiling it again.
+            with filelock.FileLock(Path(self._cache.cache_path) / f"{self.py_func.__name__}.lock"):
+                return super().compile(sig)
+
+
+class _Locator(caching._CacheLocator):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        # A kernel made for one formula holds it in its closure.
+        parts = [function, *(cell.cell_contents for cell in function.__closure__ or ())]
+        modules = {part.__module__ for part in parts if inspect.isfunction(part) or isinstance(part, _Kernel)}
+        self._stamp = _fingerprint(frozenset(modules), Path(inspect.getfile(function)))
+        self._path = cache_directory() / f"{function.__module__}-{self._stamp}"
+        self._line = function.__code__.co_firstlineno
+        self.ensure_cache_path()
+
+    def get_cache_path(self) -> str:
+        return str(self._path)
+
+    def get_source_stamp(self) -> str:
+        return self._stamp
+
+    def get_disambiguator(self) -> str:
+        return str(self._line)
+
+    @classmethod
+    def from_function(cls, py_func: Callable[..., Any], py_file: str) -> "_Locator":
+        return cls(py_func)
+
+
+class _CacheImpl(caching.CompileResultCacheImpl):
+    _locator_classes = [_Locator]  # noqa: RUF012
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _CacheImpl
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        found = super().load_overload(sig, target_context)
+        if found is None:
+            _announce_compiling()
+        return found
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    log.info("Compiling kernels for this machine. Later runs will reuse them.")
+
+
+@functools.cache
+def cache_directory() -> Path:
+    """`NUMBA_CACHE_DIR` or the user's cache folder; if that is read-only, a folder that lasts as long as the process."""
+    path = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir()) / "distboost" / f"numba-{numba.__version__}"
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+    except OSError:
+        import atexit
+        import shutil
+
+        path = Path(tempfile.mkdtemp(prefix="distboost-"))
+        atexit.register(shutil.rmtree, path, ignore_errors=True)
+    return path
+
+
+@functools.cache
+def _fingerprint(modules: frozenset[str], own_file: Path) -> str:
+    sources: dict[str, str] = {}
+    pending = list(modules)
+    while pending:
+        name = pending.pop()
+        if name not in sources:
+            sources[name] = _source(name)
+            for package, imported in _IMPORT.findall(sources[name]):
+                pending += [package, *(f"{package}.{member}" for member in re.findall(r"\w+", imported))]
+    text = repr(sorted(item for item in sources.items() if item[1]))
+    return hashlib.sha256(own_file.read_bytes() + text.encode()).hexdigest()[:16]
+
+
+@functools.cache
+def _source(module: str) -> str:
+    """The text of one of our modules, or nothing if the name is not a module."""
+    stem = _ROOT / module.replace(".", os.sep)
+    return "".join(file.read_text("utf-8") for file in (stem.with_suffix(".py"), stem / "__init__.py") if file.is_file())

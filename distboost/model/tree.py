@@ -1,0 +1,26 @@
+"""A finished tree, as flat arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Node 0 is the root, children come after their parent, and a right child follows its left sibling.
+
+    A row goes left if its value is below the threshold or, at a categorical split, if its code is not listed. Trees
+    never change once made, so models share them.
+    """
+
+    left: np.ndarray  # int32[nodes], -1 at leaves
+    feature: np.ndarray  # int32[nodes], 0 at leaves
+    threshold: np.ndarray  # float32[nodes], 0 at leaves and at categorical splits
+    default_left: np.ndarray  # bool[nodes]: where missing values go
+    # The width is 1, or the number of outputs for a tree with vector leaves.
+    value: np.ndarray  # float32[nodes, width]: what a leaf adds to the margin, with the learning rate; 0 at splits
+    weight: np.ndarray  # float32[nodes, width]: XGBoost's `base_weights`
+    gain: np.ndarray  # float32[nodes], 0 at leaves
+    cover: np.ndarray  # float32[nodes]: the sum of hessians
+    category_starts: np.ndarray  # int32[nodes + 1]; a node is a categorical split if its range is not empty
+    categories: np.ndarray  # int32: the codes that go right, ascending within a node

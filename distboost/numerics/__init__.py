@@ -1,0 +1,1 @@
+"""Arithmetic that gives the same bits on every machine and in every order."""
