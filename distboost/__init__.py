@@ -1,0 +1,63 @@
+"""Distributed gradient boosting on Ray, with XGBoost's parameters and model files."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from distboost.errors import CheckpointError, ClusterError, DataError, DistboostError, ModelError, ParameterError
+from distboost.version import __version__
+
+# Loaded on first use, so that the command's help does not wait for numba, and the extras stay optional.
+_MODULES = {
+    "booster": ["Booster"],
+    "cross_validation": ["cv"],
+    "data.matrix": ["DMatrix", "QuantileDMatrix"],
+    "engine.custom": ["row_wise"],
+    "plotting": ["plot_importance", "plot_learning_curves", "plot_tree", "to_graphviz"],
+    "scoring": ["evaluate", "predict_to_file"],
+    "sklearn": ["XGBClassifier", "XGBModel", "XGBRFClassifier", "XGBRFRegressor", "XGBRanker", "XGBRegressor"],
+    "training": ["train", "xgboost"],
+    "workers": ["Workers"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+__all__ = [
+    "Booster",
+    "CheckpointError",
+    "ClusterError",
+    "DMatrix",
+    "DataError",
+    "DistboostError",
+    "ModelError",
+    "ParameterError",
+    "QuantileDMatrix",
+    "Workers",
+    "__version__",
+    "cv",
+    "evaluate",
+    "predict_to_file",
+    "row_wise",
+    "train",
+    "xgboost",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "callback":
+        return importlib.import_module("distboost.callback")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'distboost' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"distboost.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_HOMES, "callback"})
+
+
+if TYPE_CHECKING:
+    from distboost.booster import Booster
+    from distboost.cross_validation import cv
+    from distboost.data.matrix import DMatrix, QuantileDMatrix
+    from distboost.engine.custom import row_wise
+    from distboost.scoring import evaluate, predict_to_file
+    from distboost.training import train, xgboost
+    from distboost.workers import Workers
