@@ -1,0 +1,30 @@
+# Each target sets up what it needs in .venv. PYTHON=/path/to/python chooses the interpreter for a new .venv.
+.PHONY: demo test lint
+
+BIN := .venv/bin
+
+# 3.12 and later come first, since XGBoost 3.4, which the tests compare with, needs them. Each candidate is run, not
+# just looked up: pyenv's shims exist for versions that are not active, and Debian's Python may lack ensurepip.
+PYENV_PYTHONS = $(wildcard $(shell pyenv root 2>/dev/null)/versions/3.$(1).*/bin/python3)
+CANDIDATES = $(foreach minor,12 13 14 11,python3.$(minor) $(call PYENV_PYTHONS,$(minor))) python3 python
+IS_USABLE := import ensurepip, sys; sys.exit(sys.version_info < (3, 11))
+PYTHON ?= $(shell for python in $(CANDIDATES); do "$$python" -c '$(IS_USABLE)' 2>/dev/null && echo "$$python" && break; done)
+
+demo: .venv/installed-demo
+	$(BIN)/python examples/flight_delays.py
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@
+
+$(BIN)/pip:
+	$(or $(PYTHON),$(error distboost needs Python 3.11 or later, with its venv module)) -m venv .venv
