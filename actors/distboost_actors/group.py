@@ -1,16 +1,29 @@
 """A group of workers, as its user sees it. Backends differ only in where the workers live."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from distboost_actors.machine import node_memory
 from distboost_actors.team import Team
 
 Result = TypeVar("Result")
 
 
 class WorkerLost(Exception):
-    """A worker died or froze. The call in flight is abandoned on all workers, and `Group.recover` must come next."""
+    """A worker died or froze. The call in flight is abandoned on all workers, and `Group.recover` comes next."""
+
+
+class StartError(Exception):
+    """The workers cannot be placed or started. The message states what was needed and what there is."""
+
+
+class Traffic(NamedTuple):
+    """Bytes sent since the group started."""
+
+    driver: int = 0  # to and from the driver
+    peers: int = 0  # from worker to worker
 
 
 class Worker:
@@ -44,9 +57,28 @@ class Group(ABC):
         """`function(worker, *args)` on every worker."""
         return self.call_each(function, [args] * self.size)
 
+    def pids(self) -> list[int]:
+        """Each rank's process id, on its own node."""
+        return self.call(_pid)
+
+    def memory_bytes(self) -> int:
+        """The memory that the workers may still take, within their containers' limits, each node counted once."""
+        return sum(dict(self.call(_memory)).values())
+
+    def traffic(self) -> Traffic:
+        return Traffic()
+
     @abstractmethod
     def recover(self) -> list[int | None]:
-        """Replace the lost workers, or shrink if that cannot be done. For each rank: its old rank, or None if it is new."""
+        """Replace the lost workers, or shrink if that cannot be done. For each rank: its old rank, or None if new."""
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+def _pid(worker: Worker) -> int:
+    return os.getpid()
+
+
+def _memory(worker: Worker) -> tuple[str, int]:
+    return node_memory()

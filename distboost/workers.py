@@ -1,0 +1,146 @@
+"""Where training runs: on threads, on local processes or on Ray actors."""
+
+import importlib
+import math
+import threading
+import weakref
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, Self
+
+from distboost.errors import ClusterError, ParameterError
+from distboost_actors import Group, Settings, StartError
+
+_GROUPS = {
+    "threads": ("threads", "ThreadGroup"),
+    "processes": ("processes", "ProcessGroup"),
+    "ray": ("ray_actors", "RayGroup"),
+}
+BACKENDS = tuple(_GROUPS)
+
+
+class Workers:
+    """A set of workers. They start on first use and keep their binned data until `close`.
+
+    `count` workers run `threads` threads each; what is left out is sized to the machine or the cluster.
+    Training survives `max_restarts` losses of workers.
+
+    On Ray, each worker reserves `cpus` (by default one for each thread), `memory` in bytes, `gpus` and custom
+    `resources`, and listens on one of `ports`, given as (first, last).
+
+    In seconds: the workers have `start_timeout` to start; a place for a replacement is awaited for `replace_timeout`,
+    and then the survivors take the rows; a worker that gives no sign of life for `heartbeat_timeout` is replaced.
+    """
+
+    def __init__(
+        self,
+        backend: str = "threads",
+        count: int | None = None,
+        threads: int | None = None,
+        *,
+        max_restarts: int = 10,
+        cpus: float | None = None,
+        memory: int | None = None,
+        gpus: float = 0,
+        resources: Mapping[str, float] | None = None,
+        ports: tuple[int, int] | None = None,
+        start_timeout: float = Settings.start_timeout,
+        replace_timeout: float = Settings.replace_timeout,
+        heartbeat_timeout: float = Settings.heartbeat_timeout,
+    ) -> None:
+        if backend not in BACKENDS:
+            raise ParameterError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}.")
+        ray_only = {"cpus": cpus, "memory": memory, "gpus": gpus, "resources": resources, "ports": ports}
+        if backend != "ray" and (given := [name for name, value in ray_only.items() if value]):
+            raise ParameterError(f"{' and '.join(given)} can be set for the ray backend only, not for {backend}.")
+        self.backend = backend
+        self.max_restarts = _whole("max_restarts", max_restarts, least=0)
+        self.settings = Settings(
+            count=None if count is None else _whole("count", count),
+            threads=None if threads is None else _whole("threads", threads),
+            cpus=None if cpus is None else _amount("cpus", cpus),
+            memory=None if memory is None else int(_amount("memory", memory, zero=False)),
+            gpus=_amount("gpus", gpus),
+            resources=_custom_resources(resources or {}),
+            ports=None if ports is None else _port_range(ports),
+            start_timeout=_amount("start_timeout", start_timeout, zero=False),
+            replace_timeout=_amount("replace_timeout", replace_timeout),
+            heartbeat_timeout=_amount("heartbeat_timeout", heartbeat_timeout, zero=False),
+        )
+        self._reset()
+
+    def _reset(self) -> None:
+        self.cache: dict[Any, Any] = {}  # the engine's record of what the workers hold
+        self.lock = threading.RLock()  # held by the engine during a step
+        self._group: Group | None = None
+
+    def group(self) -> Group:
+        """The running workers, started now if need be."""
+        with self.lock:
+            if self._group is None:
+                module, name = _GROUPS[self.backend]
+                try:
+                    self._group = getattr(importlib.import_module(f"distboost_actors.{module}"), name)(self.settings)
+                except StartError as error:
+                    raise ClusterError(str(error)) from None
+                self._finalizer = weakref.finalize(self, self._group.close)
+            return self._group
+
+    def close(self) -> None:
+        """Stop the workers and free their data. They start again if used again."""
+        with self.lock:
+            self.cache.clear()
+            if self._group is not None:
+                self._group = None
+                self._finalizer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    # scikit-learn copies an estimator's parameters for every fit, and the copies should share the loaded data.
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __getstate__(self) -> tuple[str, int, Settings]:
+        return self.backend, self.max_restarts, self.settings
+
+    def __setstate__(self, state: tuple[str, int, Settings]) -> None:
+        self.backend, self.max_restarts, self.settings = state
+        self._reset()
+
+    def __repr__(self) -> str:
+        return f"Workers({self.backend!r}, count={self.settings.count}, threads={self.settings.threads})"
+
+
+def _whole(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ParameterError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)
+
+
+def _amount(name: str, value: Any, zero: bool = True) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf or not (zero or value):
+        raise ParameterError(f"{name} must be a number {'of 0 or more' if zero else 'above 0'}, not {value!r}.")
+    return float(value)
+
+
+def _custom_resources(resources: Any) -> dict[str, float]:
+    if not isinstance(resources, Mapping) or not all(isinstance(name, str) for name in resources):
+        raise ParameterError(f"resources must map names to amounts, as in {{'ssd': 1}}, not {resources!r}.")
+    for name, option in {"CPU": "cpus", "GPU": "gpus", "memory": "memory"}.items():
+        if name in resources:
+            raise ParameterError(f"{name} is not a custom resource. Ask for it with `{option}`.")
+    return {name: _amount(f"resources[{name!r}]", amount, zero=False) for name, amount in resources.items()}
+
+
+def _port_range(ports: Any) -> range:
+    match ports:
+        case (Integral() as first, Integral() as last) if 0 < int(first) <= int(last) < 65536:
+            return range(int(first), int(last) + 1)
+    raise ParameterError(f"ports must be a pair (first, last) from 1 to 65535, not {ports!r}.")
