@@ -1,0 +1,197 @@
+"""Files on local disks and on any pyarrow file system. Local paths never import pyarrow. Failures are OSErrors."""
+
+import errno
+import os
+import re
+import shutil
+import stat
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pyarrow.fs import FileSystem
+
+AnyPath = str | os.PathLike[str]
+
+# A file in the making is hidden, and has a name that no pattern for finished files matches.
+PARTIAL_FILE = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{12}\.partial", re.DOTALL)
+_URI = re.compile(r"(?P<root>[A-Za-z][A-Za-z0-9+.-]+://[^/?]*)(?P<path>[^?]*)(?P<options>\?.*)?", re.DOTALL)
+
+
+def local_path(path: AnyPath) -> Path | None:
+    """The path on this machine's disks, or None if it is on another file system."""
+    text = os.fspath(path).removeprefix("file://")
+    return None if _URI.fullmatch(text) else Path(text).expanduser().absolute()
+
+
+def split_options(path: AnyPath) -> tuple[str, str]:
+    """A URI apart from its "?region=...&endpoint_override=..." ending. A local path has none."""
+    text = os.fspath(path)
+    location, mark, options = text.partition("?")
+    return (text, "") if local_path(text) else (location, mark + options)
+
+
+def shown(path: AnyPath) -> str:
+    """The path for a message: a URI can hold keys before its host and among its options."""
+    return os.fspath(path) if local_path(path) else re.sub(r"://[^/]*@", "://", split_options(path)[0])
+
+
+def resolve(path: AnyPath) -> tuple["FileSystem", str]:
+    """The file system, and the path within it. The path is taken as written: "%" and "*" mean themselves."""
+    import pyarrow.fs
+
+    if local := local_path(path):
+        return pyarrow.fs.LocalFileSystem(), str(local)
+    parts = _URI.fullmatch(os.fspath(path))
+    assert parts
+    try:
+        filesystem, root = _connect(parts["root"] + "/" + (parts["options"] or ""))
+    except ValueError as error:
+        reason = str(error).replace(parts["root"], shown(parts["root"])).replace(parts["options"] or "?", "")
+        raise OSError(f"Cannot open {shown(path)}: {reason}") from None
+    return filesystem, root.rstrip("/") + parts["path"].rstrip("/")
+
+
+def read_bytes(path: AnyPath) -> bytes:
+    if local := local_path(path):
+        return local.read_bytes()
+    filesystem, inner = resolve(path)
+    with filesystem.open_input_stream(inner, compression=None) as stream:
+        return stream.read()
+
+
+def list_names(folder: AnyPath) -> list[str]:
+    """The names of what is directly in a folder; none if it does not exist."""
+    if local := local_path(folder):
+        return [entry.name for entry in local.iterdir()] if local.is_dir() else []
+    from pyarrow.fs import FileSelector
+
+    filesystem, inner = resolve(folder)
+    return [entry.base_name for entry in filesystem.get_file_info(FileSelector(inner, allow_not_found=True))]
+
+
+def remove(path: AnyPath) -> None:
+    """Delete a file, if it is there."""
+    with suppress(FileNotFoundError):
+        if local := local_path(path):
+            local.unlink()
+        else:
+            filesystem, inner = resolve(path)
+            filesystem.delete_file(inner)
+
+
+def write_atomically(path: AnyPath, *pieces: bytes | bytearray | memoryview) -> None:
+    with atomic_output(path) as stream:
+        stream.writelines(pieces)
+
+
+@contextmanager
+def atomic_output(path: AnyPath) -> Iterator[IO[bytes]]:
+    """A stream whose content takes the name only once it is whole and on the disk. Missing folders are made."""
+    local = local_path(path)
+    with _local_output(local) if local else _remote_output(path) as stream:
+        yield stream
+
+
+def check_writable(path: AnyPath) -> None:
+    """Raise now what writing to the path would raise later. Missing folders are made; the path itself is not touched."""
+    if local := local_path(path):
+        if local.is_dir():
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(local))
+        if not _is_device(local):
+            probe = _beside(local.resolve())
+            probe.touch()
+            probe.unlink()
+    else:
+        filesystem, inner = resolve(path)
+        probe_name = _remote_beside(filesystem, inner)
+        filesystem.open_output_stream(probe_name).close()
+        filesystem.delete_file(probe_name)
+
+
+@lru_cache(maxsize=16)
+def _connect(root_uri: str) -> tuple["FileSystem", str]:
+    """Kept, since a new client looks up its region and credentials again."""
+    from pyarrow.fs import FileSystem
+
+    return FileSystem.from_uri(root_uri)
+
+
+def _partial_name(name: str) -> str:
+    return f".{name[:100]}.{uuid.uuid4().hex[:12]}.partial"
+
+
+def _beside(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(_partial_name(path.name))
+
+
+def _remote_beside(filesystem: "FileSystem", inner: str) -> str:
+    folder, _, name = inner.rpartition("/")
+    if not _is_object_store(filesystem):
+        filesystem.create_dir(folder)
+    return f"{folder}/{_partial_name(name)}"
+
+
+def _is_object_store(filesystem: "FileSystem") -> bool:
+    """There, folders need not exist, and an object appears whole when its upload ends."""
+    return filesystem.type_name in ("s3", "gcs")
+
+
+def _is_device(path: Path) -> bool:
+    """Such as /dev/null or a pipe, which must be written to and never replaced."""
+    return path.exists() and not path.is_file() and not path.is_dir()
+
+
+@contextmanager
+def _local_output(path: Path) -> Iterator[IO[bytes]]:
+    if _is_device(path):
+        with path.open("wb") as stream:
+            yield stream
+        return
+    path = path.resolve()  # write through a link rather than over it
+    partial = _beside(path)
+    try:
+        with partial.open("xb") as stream:
+            with suppress(FileNotFoundError):
+                partial.chmod(stat.S_IMODE(path.stat().st_mode))  # a private file stays private
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    _sync_folder(path.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename survive a power cut, where the file system can."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def _remote_output(path: AnyPath) -> Iterator[IO[bytes]]:
+    """pyarrow cannot abandon an upload: closing publishes what was written. So content is staged, then moved."""
+    filesystem, inner = resolve(path)
+    with tempfile.SpooledTemporaryFile(max_size=64 << 20) as content:
+        yield content
+        content.seek(0)
+        partial = _remote_beside(filesystem, inner)
+        try:
+            with filesystem.open_output_stream(partial, compression=None) as stream:
+                shutil.copyfileobj(content, stream, 8 << 20)
+            filesystem.move(partial, inner)
+        except BaseException:
+            with suppress(OSError):
+                filesystem.delete_file(partial)
+            raise

@@ -1,0 +1,37 @@
+"""Who uses a parameter. One that is given outside its scope gets a warning and is dropped."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Scope:
+    description: str  # completes "used by ..."
+    holds: Callable[[Any], bool]  # of the parameters, with their defaults filled in
+
+
+def loss(*objectives: str, metrics: tuple[str, ...] = ()) -> Scope:
+    """Some objectives, and the metrics whose names begin in one of the given ways."""
+    description = ", ".join([*objectives, *(f"the {metric} metric" for metric in metrics)])
+    return Scope(
+        description, lambda p: p.objective in objectives or any(name.startswith(metrics) for name in p.eval_metric)
+    )
+
+
+ALL = Scope("all boosters", lambda p: True)
+TREES = Scope("gbtree and dart", lambda p: p.booster != "gblinear")
+HISTOGRAMS = Scope("tree_method hist and approx", lambda p: p.booster != "gblinear" and p.tree_method != "exact")
+EXACT = Scope("tree_method=exact", lambda p: p.booster != "gblinear" and p.tree_method == "exact")
+REFRESH = Scope("updater=refresh", lambda p: "refresh" in p.updater)
+DART = Scope("booster=dart", lambda p: p.booster == "dart")
+LINEAR = Scope("booster=gblinear", lambda p: p.booster == "gblinear")
+RANKED_FEATURES = Scope(
+    "gblinear's greedy and thrifty selectors",
+    lambda p: p.booster == "gblinear" and p.feature_selector in ("greedy", "thrifty"),
+)
+RANKING = loss("rank:ndcg", "rank:pairwise", "rank:map")
+AFT = loss("survival:aft", metrics=("aft-nloglik",))
+CLASS_WEIGHTED = loss(
+    "binary:logistic", "binary:logitraw", "binary:exponential", "reg:logistic", "reg:squarederror", "reg:gamma"
+)
