@@ -1,0 +1,71 @@
+"""A worker's part of binning: stream a block's batches into the stores."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from distboost.data.batch import Batch, Block, SparseRows, Targets
+from distboost.data.binned import BYTE, SPARSE, WIDE, BinnedRows, Cuts, Packing
+from distboost.data.binning.dense import bin_dense, copy_to_rows
+from distboost.data.binning.fingerprint import fingerprint_targets, sum_rows
+from distboost.data.binning.packing import column_count
+from distboost.data.binning.reading import CHANGED, checked_batches
+from distboost.data.binning.search import make_tables
+from distboost.data.binning.sparse import SparseBinner
+from distboost.errors import DataError
+
+_CACHE_LINE = 64
+
+
+class BinnedBlock(NamedTuple):
+    bins: BinnedRows
+    targets: Targets
+    fingerprint: int  # those of a data set's blocks add up, modulo 2**64, to the same number for any layout
+
+
+def bin_block(
+    block: Block, cuts: Cuts, packing: Packing, *, histograms: bool, observe: Callable[[Batch], None] | None = None
+) -> BinnedBlock:
+    """Bin a block. `histograms` asks for the row-major copies, and `observe` sees each batch as it passes."""
+    tables, rows = make_tables(cuts, packing), block.rows
+    byte_columns = np.zeros((column_count(packing, BYTE), rows), np.uint8)
+    wide_columns = np.zeros((column_count(packing, WIDE), rows), np.uint16)
+    byte_rows = _aligned_rows(rows if histograms else 0, len(byte_columns))
+    sparse, has_sparse_store = SparseBinner(tables, byte_columns, wide_columns), SPARSE in packing.store
+    arrays: dict[str, np.ndarray] = {}
+    first = fingerprint = 0
+    for batch in checked_batches(block, len(packing.store)):
+        last, states = first + batch.targets.rows, np.zeros(batch.targets.rows, np.uint64)
+        if isinstance(batch.values, SparseRows) or has_sparse_store:
+            unfit = sparse.add(batch.values, first, states)
+        else:
+            unfit = bin_dense(batch.values, tables, byte_columns, wide_columns, first, states)
+        if unfit >= 0:
+            raise DataError(CHANGED.format(f"feature {unfit} has a value that it did not have before"))
+        if byte_rows.size:
+            copy_to_rows(byte_columns.reshape(-1), byte_rows.reshape(-1), len(byte_columns), rows, first, last)
+        fingerprint += sum_rows(states, block.first_row + first)
+        for name, array in batch.targets.arrays().items():
+            if name not in arrays:
+                arrays[name] = np.empty((*array.shape[:-1], rows), array.dtype)
+            arrays[name][..., first:last] = array
+        if observe is not None:
+            observe(batch)
+        first = last
+    targets = Targets(rows, **arrays)
+    bins = BinnedRows(byte_columns, byte_rows, wide_columns, *sparse.finish(histograms=histograms))
+    return BinnedBlock(bins, targets, (fingerprint + fingerprint_targets(targets, block.first_row)) % 2**64)
+
+
+def padded_width(columns: int) -> int:
+    """The bytes of a row: padded, where that costs little, so that rows straddle fewer cache lines."""
+    widths = (-(-columns // unit) * unit for unit in (_CACHE_LINE, 32, 16))
+    return next((width for width in widths if 6 * (width - columns) <= columns), columns)
+
+
+def _aligned_rows(rows: int, columns: int) -> np.ndarray:
+    width = padded_width(columns)
+    memory = np.zeros(rows * width + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + rows * width].reshape(rows, width)

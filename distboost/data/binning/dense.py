@@ -1,0 +1,97 @@
+"""Binning dense rows, a tile at a time: 16 features of a few hundred rows are turned into columns and searched."""
+
+import numpy as np
+
+from distboost.data.binned import BYTE
+from distboost.data.binning.fingerprint import cell_term, multiplier
+from distboost.data.binning.search import Tables, bin_of, category_rank, rank, rank_in_two_steps
+from distboost.data.binning.vectors import LANES, transpose
+from distboost.jit import formula, lean_kernel
+
+_TILE_ROWS = 256
+
+
+def bin_dense(
+    values: np.ndarray, tables: Tables, byte_columns: np.ndarray, wide_columns: np.ndarray, row: int, states: np.ndarray
+) -> int:
+    """Bin into zeroed columns from `row` on, and add to the rows' fingerprint `states`.
+
+    Returns a feature whose bin does not fit its packing, or -1.
+    """
+    tile, ranks = np.empty(LANES * _TILE_ROWS, np.float32), np.empty(_TILE_ROWS, np.int32)
+    return _bin_tiles(values.reshape(-1), tables, byte_columns, wide_columns, row, states, tile, ranks)
+
+
+@lean_kernel
+def _bin_tiles(
+    cells: np.ndarray,
+    tables: Tables,
+    byte_columns: np.ndarray,
+    wide_columns: np.ndarray,
+    first_row: int,
+    states: np.ndarray,
+    tile: np.ndarray,
+    ranks: np.ndarray,
+) -> int:
+    features = len(tables.store)
+    for top in range(0, len(states), _TILE_ROWS):
+        height, row = min(_TILE_ROWS, len(states) - top), first_row + top
+        tile_states, left = states[top:], 0
+        for feature in range(features):
+            if feature % LANES == 0:
+                left = max(0, min(feature, features - LANES))
+                transpose(cells[top * features + left :], features, tile, _TILE_ROWS, height, min(LANES, features))
+            values, factor = tile[(feature - left) * _TILE_ROWS :], multiplier(feature)
+            for i in range(height):
+                tile_states[i] += cell_term(factor, values[i])
+            if tables.starts[feature] == tables.starts[feature + 1]:
+                continue
+            if _search(tables, feature, values, ranks, height) >= tables.radix[feature]:
+                return feature
+            if tables.store[feature] == BYTE:
+                codes, stride = byte_columns[tables.column[feature]][row:], tables.stride[feature]
+                for i in range(height):
+                    codes[i] += ranks[i] * stride
+            else:
+                wide = wide_columns[tables.column[feature]][row:]
+                for i in range(height):
+                    wide[i] = ranks[i]
+    return -1
+
+
+@formula
+def _search(tables: Tables, feature: int, values: np.ndarray, ranks: np.ndarray, height: int) -> int:
+    """Leave the bins of `values` in `ranks`, and return the largest."""
+    start, coarse_start = tables.starts[feature], tables.coarse_starts[feature]
+    bins = np.int32(tables.starts[feature + 1] - start)
+    if tables.categorical[feature]:
+        for i in range(height):
+            ranks[i] = category_rank(bins, values[i])  # type: ignore[arg-type]
+    elif bins <= LANES:
+        for i in range(height):
+            ranks[i] = 0
+        for j in range(bins):
+            edge = tables.edges[start + j]
+            for i in range(height):
+                ranks[i] += edge <= values[i]
+    elif bins <= LANES * LANES:
+        for i in range(height):
+            ranks[i] = rank_in_two_steps(tables, start, coarse_start, values[i])
+    else:
+        for i in range(height):
+            ranks[i] = rank(tables, start, coarse_start, bins, values[i])  # type: ignore[arg-type]
+    largest = np.int32(0)
+    for i in range(height):
+        found = ranks[i] = np.int32(bin_of(ranks[i], bins, values[i]))  # type: ignore[arg-type]
+        largest = max(largest, found)
+    return largest  # type: ignore[return-value]
+
+
+@lean_kernel
+def copy_to_rows(
+    byte_columns: np.ndarray, byte_rows: np.ndarray, columns: int, rows: int, first: int, last: int
+) -> None:
+    """Both arrays are flat."""
+    width = len(byte_rows) // rows
+    for top in range(first, last, _TILE_ROWS):
+        transpose(byte_columns[top:], rows, byte_rows[top * width :], width, columns, min(_TILE_ROWS, last - top))

@@ -1,0 +1,54 @@
+"""Which store and column each feature's bins go to."""
+
+import numpy as np
+
+from distboost.data.binned import BYTE, SPARSE, WIDE, Cuts, Packing
+
+BYTE_CODES = 256
+# A feature of sparse input stays sparse if it is present in less than this share of the rows.
+SPARSE_SHARE = 0.2
+
+
+def training_packing(cuts: Cuts, present: np.ndarray, rows: int, sparse: bool) -> Packing:
+    radix = np.maximum(np.diff(cuts.starts) + (present < rows), 1)
+    return _pack(radix, sparse & (present < SPARSE_SHARE * rows), bundle=True)
+
+
+def evaluation_packing(cuts: Cuts, packing: Packing) -> Packing:
+    """A packing for other rows than the training set's: no bundles, and room for missing and beyond values."""
+    bins = np.diff(cuts.starts)
+    return _pack(np.where(bins > 0, bins + 2, 1), packing.store == SPARSE, bundle=False)
+
+
+def column_count(packing: Packing, store: int) -> int:
+    return int(packing.column[packing.store == store].max(initial=-1)) + 1
+
+
+def _pack(radix: np.ndarray, sparse: np.ndarray, *, bundle: bool) -> Packing:
+    store = np.where(sparse, SPARSE, np.where(radix > BYTE_CODES, WIDE, BYTE)).astype(np.uint8)
+    column, stride = np.zeros(len(radix), np.int32), np.ones(len(radix), np.int32)
+    # A feature with one possible bin needs no room: any byte column gives it, as the code modulo 1.
+    in_bytes = (store == BYTE) & (radix > 1)
+    for members in (in_bytes, store == WIDE, sparse):
+        column[members] = np.arange(members.sum())
+    if bundle:
+        column[in_bytes], stride[in_bytes] = _bundle(radix[in_bytes])
+    return Packing(store, column, stride, radix.astype(np.int32))
+
+
+def _bundle(radix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Columns and strides. Each byte in turn takes the largest radix that still fits, for as long as one does."""
+    waiting = {int(size): np.flatnonzero(radix == size)[::-1].tolist() for size in np.unique(radix)[::-1]}
+    columns, strides = np.empty(len(radix), np.int32), np.empty(len(radix), np.int32)
+    column = 0
+    while waiting:
+        used = 1
+        for size in list(waiting):
+            while size in waiting and used * size <= BYTE_CODES:
+                feature = waiting[size].pop()
+                columns[feature], strides[feature] = column, used
+                used *= size
+                if not waiting[size]:
+                    del waiting[size]
+        column += 1
+    return columns, strides

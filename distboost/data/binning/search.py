@@ -1,0 +1,66 @@
+"""From a value to its bin."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distboost.data.binned import Cuts, Packing
+from distboost.data.binning.vectors import LANES, run_at_most
+from distboost.jit import formula
+
+
+class Tables(NamedTuple):
+    """Cuts and packing, laid out for the search. Both float arrays can be read a whole vector past any feature."""
+
+    edges: np.ndarray
+    coarse: np.ndarray  # every 16th of each feature's edges
+    starts: np.ndarray
+    coarse_starts: np.ndarray
+    categorical: np.ndarray
+    store: np.ndarray
+    column: np.ndarray
+    stride: np.ndarray
+    radix: np.ndarray
+
+
+def make_tables(cuts: Cuts, packing: Packing) -> Tables:
+    # A NaN after each feature's coarse edges ends the run of edges that a value passes.
+    sizes = np.diff(cuts.starts) // LANES + 1
+    ends = np.cumsum(sizes)
+    padding = np.full(LANES, np.nan, np.float32)
+    edges = np.concatenate([cuts.edges, padding])
+    picks = np.repeat(cuts.starts[:-1] - LANES * (ends - sizes), sizes) + LANES * np.arange(1, sizes.sum() + 1) - 1
+    coarse = np.concatenate([edges[picks], padding])
+    coarse[ends - 1] = np.nan
+    return Tables(edges, coarse, cuts.starts.copy(), ends - sizes, cuts.categorical.copy(), *map(np.array, packing))
+
+
+@formula
+def rank_in_two_steps(tables: Tables, start: int, coarse_start: int, value: np.float32) -> int:
+    """The count of up to 256 edges that are at most `value`. If that is all of them, it may come out larger."""
+    passed = LANES * run_at_most(tables.coarse, coarse_start, value)  # type: ignore[call-arg]
+    return passed + run_at_most(tables.edges, start + passed, value)  # type: ignore[call-arg]
+
+
+@formula
+def rank(tables: Tables, start: int, coarse_start: int, bins: int, value: np.float32) -> int:
+    """Like `rank_in_two_steps`, for any number of edges: bisection finds the right 256."""
+    group, groups = 0, (bins - 1) // (LANES * LANES) + 1
+    while groups > 1:
+        half = groups // 2
+        group += half * (tables.coarse[coarse_start + (group + half) * LANES - 1] <= value)
+        groups -= half
+    passed = group * LANES * LANES
+    return passed + rank_in_two_steps(tables, start + passed, coarse_start + group * LANES, value)
+
+
+@formula
+def category_rank(bins: int, value: np.float32) -> int:
+    """The code, or `bins` if training had no such code. As in prediction, a fraction is cut off."""
+    return np.int32(value if (value >= np.float32(0)) & (value < np.float32(bins)) else np.float32(bins))  # type: ignore[return-value]
+
+
+@formula
+def bin_of(found: int, bins: int, value: np.float32) -> int:
+    """Turn a rank into a bin, which differ for missing and beyond values."""
+    return bins if value != value else found if found < bins else bins + 1

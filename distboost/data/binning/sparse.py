@@ -1,0 +1,134 @@
+"""Binning sparse rows, at a cost that follows their entries."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distboost.data.batch import SparseRows
+from distboost.data.binned import BYTE, SPARSE, WIDE
+from distboost.data.binning.fingerprint import cell_term, multiplier
+from distboost.data.binning.reading import read_only
+from distboost.data.binning.search import Tables, bin_of, category_rank, rank
+from distboost.jit import lean_kernel
+
+
+class _Piece(NamedTuple):
+    """One batch's entries in the sparse store, row by row."""
+
+    row: int
+    counts: np.ndarray  # int32[rows]
+    columns: np.ndarray  # uint32[entries]
+    bins: np.ndarray  # uint16[entries]
+
+
+class SparseBinner:
+    """Writes the features that live in dense stores there at once, and keeps the others' entries until `finish`."""
+
+    def __init__(self, tables: Tables, byte_columns: np.ndarray, wide_columns: np.ndarray) -> None:
+        self._tables, self._byte_columns, self._wide_columns = tables, byte_columns, wide_columns
+        bins = np.diff(tables.starts)
+        self._column_bins = bins[tables.store == SPARSE]
+        self._column_sizes = np.zeros(len(self._column_bins), np.int64)
+        self._pieces: list[_Piece] = []
+        self._absent_codes = []
+        for store, columns in ((BYTE, byte_columns), (WIDE, wide_columns)):
+            codes, members = np.zeros((len(columns), 1), columns.dtype), tables.store == store
+            missing = np.minimum(bins, tables.radix - 1) * tables.stride
+            np.add.at(codes[:, 0], tables.column[members], missing[members].astype(columns.dtype))
+            self._absent_codes.append((columns, codes))
+
+    def add(self, values: np.ndarray | SparseRows, row: int, states: np.ndarray) -> int:
+        """Like `bin_dense`."""
+        rows = values if isinstance(values, SparseRows) else _compress(values)
+        for columns, codes in self._absent_codes:
+            columns[:, row : row + len(states)] = codes
+        entries = len(rows.values)
+        piece = _Piece(row, np.empty(len(states), np.int32), np.empty(entries, np.uint32), np.empty(entries, np.uint16))
+        unfit = _bin_entries(
+            rows, self._tables, self._byte_columns, self._wide_columns, states, piece, self._column_sizes
+        )
+        if unfit < 0 and len(self._column_sizes):
+            kept = piece.counts.sum()
+            self._pieces.append(piece._replace(columns=piece.columns[:kept].copy(), bins=piece.bins[:kept].copy()))
+        return unfit
+
+    def finish(self, *, histograms: bool) -> tuple[np.ndarray, ...]:
+        """The five arrays of the sparse store."""
+        column_starts = _starts(self._column_sizes)
+        entries, by_row = column_starts[-1], histograms and bool(self._pieces)
+        rows, bins = np.empty(entries, np.uint32), np.empty(entries, np.uint16)
+        row_starts = (
+            _starts(np.concatenate([piece.counts for piece in self._pieces])) if by_row else np.empty(0, np.int64)
+        )
+        row_bins = np.empty(entries if by_row else 0, np.uint32)
+        offsets, cursors = _starts(self._column_bins).astype(np.uint32), column_starts.copy()
+        while self._pieces:
+            piece = self._pieces.pop(0)
+            _scatter(piece, cursors, rows, bins)
+            if by_row:
+                first = row_starts[piece.row]
+                np.add(offsets.take(piece.columns), piece.bins, out=row_bins[first : first + len(piece.bins)])
+        return column_starts, rows, bins, row_starts, row_bins
+
+
+def _starts(sizes: np.ndarray) -> np.ndarray:
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def _compress(values: np.ndarray) -> SparseRows:
+    present = ~np.isnan(values)
+    arrays = _starts(present.sum(axis=1)), present.nonzero()[1].astype(np.int32), values[present]
+    return SparseRows(*map(read_only, arrays))
+
+
+@lean_kernel
+def _bin_entries(
+    rows: SparseRows,
+    tables: Tables,
+    byte_columns: np.ndarray,
+    wide_columns: np.ndarray,
+    states: np.ndarray,
+    piece: _Piece,
+    column_sizes: np.ndarray,
+) -> int:
+    kept = 0
+    for row in range(len(states)):
+        before, state = kept, np.uint64(0)
+        for entry in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
+            feature, value = np.uint32(rows.features[entry]), rows.values[entry]
+            state += cell_term(multiplier(feature), value)  # type: ignore[arg-type]
+            start = tables.starts[feature]
+            bins, column = tables.starts[feature + 1] - start, np.uint32(tables.column[feature])
+            if bins == 0:
+                continue
+            if tables.categorical[feature]:
+                found = bin_of(category_rank(bins, value), bins, value)
+            else:
+                found = bin_of(rank(tables, start, tables.coarse_starts[feature], bins, value), bins, value)
+            if found >= tables.radix[feature]:
+                return rows.features[entry]
+            if tables.store[feature] == SPARSE:
+                piece.columns[kept], piece.bins[kept] = column, found
+                column_sizes[column] += 1
+                kept += 1
+            elif tables.store[feature] == BYTE:
+                absent = min(bins, tables.radix[feature] - 1)
+                byte_columns[column, piece.row + row] += (found - absent) * tables.stride[feature]
+            else:
+                wide_columns[column, piece.row + row] = found
+        piece.counts[row], states[row] = kept - before, state
+    return -1
+
+
+@lean_kernel
+def _scatter(piece: _Piece, cursors: np.ndarray, rows: np.ndarray, bins: np.ndarray) -> None:
+    entry = 0
+    for row in range(len(piece.counts)):
+        for _ in range(piece.counts[row]):
+            column = piece.columns[entry]
+            position = np.uint64(cursors[column])
+            rows[position], bins[position] = piece.row + row, piece.bins[entry]
+            cursors[column] += 1
+            entry += 1
