@@ -99,7 +99,7 @@ def atomic_output(path: AnyPath) -> Iterator[IO[bytes]]:
 
 
 def check_writable(path: AnyPath) -> None:
-    """Raise now what writing to the path would raise later. Missing folders are made; the path itself is not touched."""
+    """Raise now what writing to the path would raise later. Missing folders are made; the path is not touched."""
     if local := local_path(path):
         if local.is_dir():
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(local))

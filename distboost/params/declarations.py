@@ -162,7 +162,7 @@ class Declared:
     )
     refresh_leaf: bool = _declare(True, FLAG, "Renews the leaves as well as the statistics.", scopes.REFRESH)
 
-    max_bin: int = _declare(256, integer(2), "The most bins for a numeric feature.", HISTOGRAMS)
+    max_bin: int = _declare(256, integer(2, 65_534), "The most bins for a numeric feature.", HISTOGRAMS)
     grow_policy: str = _declare(
         "depthwise", choice("depthwise", "lossguide"), "Splits level by level, or the largest gain first.", HISTOGRAMS
     )
