@@ -28,8 +28,9 @@ class Workers:
     On Ray, each worker reserves `cpus` (by default one for each thread), `memory` in bytes, `gpus` and custom
     `resources`, and listens on one of `ports`, given as (first, last).
 
-    In seconds: the workers have `start_timeout` to start; a place for a replacement is awaited for `replace_timeout`,
-    and then the survivors take the rows; a worker that gives no sign of life for `heartbeat_timeout` is replaced.
+    In seconds: a busy cluster has `placement_timeout` to make room, and the workers have `start_timeout` to start.
+    One that gives no sign of life for `heartbeat_timeout` is replaced. A place for a replacement is awaited for
+    `replace_timeout`, and then the survivors take the rows.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Workers:
         gpus: float = 0,
         resources: Mapping[str, float] | None = None,
         ports: tuple[int, int] | None = None,
+        placement_timeout: float = Settings.placement_timeout,
         start_timeout: float = Settings.start_timeout,
         replace_timeout: float = Settings.replace_timeout,
         heartbeat_timeout: float = Settings.heartbeat_timeout,
@@ -63,6 +65,7 @@ class Workers:
             gpus=_amount("gpus", gpus),
             resources=_custom_resources(resources or {}),
             ports=None if ports is None else _port_range(ports),
+            placement_timeout=_amount("placement_timeout", placement_timeout, zero=False),
             start_timeout=_amount("start_timeout", start_timeout, zero=False),
             replace_timeout=_amount("replace_timeout", replace_timeout),
             heartbeat_timeout=_amount("heartbeat_timeout", heartbeat_timeout, zero=False),
@@ -76,6 +79,9 @@ class Workers:
 
     def group(self) -> Group:
         """The running workers, started now if need be."""
+        return self._group or self._start()
+
+    def _start(self) -> Group:
         with self.lock:
             if self._group is None:
                 module, name = _GROUPS[self.backend]

@@ -20,6 +20,13 @@ def usable_cores() -> int:
     return cores
 
 
+def share_cores(count: int | None, threads: int | None) -> tuple[int, int]:
+    """The number of workers on this machine and the threads of each, with what is left out chosen to fill it."""
+    cores = usable_cores()
+    count = count or max(1, cores // (threads or 1))
+    return count, threads or max(1, cores // count)
+
+
 def node_memory() -> tuple[str, int]:
     """A name for this machine or container, and the bytes that can still be allocated in it."""
     import psutil

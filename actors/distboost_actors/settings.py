@@ -15,7 +15,8 @@ class Settings:
     resources: Mapping[str, float] = field(default_factory=dict)
     ports: range | None = None  # where Ray workers listen; None: any free port
     # Seconds.
-    start_timeout: float = 300  # for workers to be placed and to answer
+    placement_timeout: float = 30  # for resources that the cluster has, but that others hold
+    start_timeout: float = 600  # for an autoscaler's new nodes, and for placed workers to start
     replace_timeout: float = 30  # for a place for a replacement, before the group shrinks instead
-    heartbeat_timeout: float = 30  # without a sign of life, before a worker counts as frozen
+    heartbeat_timeout: float = 15  # without a sign of life, before a worker counts as frozen
     logger: str = "distboost"  # its records are passed from the workers to the driver
