@@ -16,6 +16,7 @@ def estimate_bytes(dataset: "Dataset", outputs: int) -> int:
     rows = dataset.rows
     bins = 2 * rows * dataset.schema.feature_count
     if dataset.sparse:
-        bins = _SPARSE_ENTRY * dataset.entries + _SPARSE_ROW * rows
+        # Features that are often present go to the dense stores, where they take less.
+        bins = min(bins, _SPARSE_ENTRY * dataset.entries + _SPARSE_ROW * rows)
     targets = 4 * dataset.label_columns + 4 * dataset.weighted + 8 * dataset.has_queries
     return int(bins + rows * (_OUTPUT * outputs + _ROW_INDICES + targets))

@@ -4,7 +4,7 @@ import numpy as np
 
 from distboost.data.binned import BYTE
 from distboost.data.binning.fingerprint import cell_term, multiplier
-from distboost.data.binning.search import Tables, bin_of, category_rank, rank, rank_in_two_steps
+from distboost.data.binning.search import Tables, bin_of, category_rank, coarse_rank, fine_rank
 from distboost.data.binning.vectors import LANES, transpose
 from distboost.jit import formula, lean_kernel
 
@@ -18,7 +18,7 @@ def bin_dense(
 
     Returns a feature whose bin does not fit its packing, or -1.
     """
-    tile, ranks = np.empty(LANES * _TILE_ROWS, np.float32), np.empty(_TILE_ROWS, np.int32)
+    tile, ranks = np.empty(LANES * _TILE_ROWS + LANES, np.float32), np.empty(_TILE_ROWS, np.int32)
     return _bin_tiles(values.reshape(-1), tables, byte_columns, wide_columns, row, states, tile, ranks)
 
 
@@ -33,7 +33,7 @@ def _bin_tiles(
     tile: np.ndarray,
     ranks: np.ndarray,
 ) -> int:
-    features = len(tables.store)
+    features, pivots = len(tables.store), tile[LANES * _TILE_ROWS :]
     for top in range(0, len(states), _TILE_ROWS):
         height, row = min(_TILE_ROWS, len(states) - top), first_row + top
         tile_states, left = states[top:], 0
@@ -46,7 +46,7 @@ def _bin_tiles(
                 tile_states[i] += cell_term(factor, values[i])
             if tables.starts[feature] == tables.starts[feature + 1]:
                 continue
-            if _search(tables, feature, values, ranks, height) >= tables.radix[feature]:
+            if _search(tables, feature, values, pivots, ranks, height) >= tables.radix[feature]:
                 return feature
             if tables.store[feature] == BYTE:
                 codes, stride = byte_columns[tables.column[feature]][row:], tables.stride[feature]
@@ -60,26 +60,30 @@ def _bin_tiles(
 
 
 @formula
-def _search(tables: Tables, feature: int, values: np.ndarray, ranks: np.ndarray, height: int) -> int:
+def _search(
+    tables: Tables, feature: int, values: np.ndarray, pivots: np.ndarray, ranks: np.ndarray, height: int
+) -> int:
     """Leave the bins of `values` in `ranks`, and return the largest."""
-    start, coarse_start = tables.starts[feature], tables.coarse_starts[feature]
+    start = tables.starts[feature]
     bins = np.int32(tables.starts[feature + 1] - start)
     if tables.categorical[feature]:
         for i in range(height):
             ranks[i] = category_rank(bins, values[i])  # type: ignore[arg-type]
-    elif bins <= LANES:
+    elif bins > LANES * LANES:
         for i in range(height):
-            ranks[i] = 0
-        for j in range(bins):
-            edge = tables.edges[start + j]
-            for i in range(height):
-                ranks[i] += edge <= values[i]
-    elif bins <= LANES * LANES:
-        for i in range(height):
-            ranks[i] = rank_in_two_steps(tables, start, coarse_start, values[i])
+            ranks[i] = fine_rank(tables, start, coarse_rank(tables, feature, values[i]), values[i])
     else:
+        # Comparing a vector of values with each pivot is quicker than each value with a vector of pivots.
+        step = np.int32(1 if bins <= LANES else LANES)
+        for j in range(LANES):
+            pivots[j] = tables.edges[start + (j + 1) * step - 1] if (j + 1) * step <= bins else np.nan
         for i in range(height):
-            ranks[i] = rank(tables, start, coarse_start, bins, values[i])  # type: ignore[arg-type]
+            passed = np.int32(0)
+            for j in range(LANES):
+                passed = np.int32(passed + (step if pivots[j] <= values[i] else np.int32(0)))
+            ranks[i] = passed
+        for i in range(height if bins > LANES else 0):
+            ranks[i] = fine_rank(tables, start, ranks[i], values[i])
     largest = np.int32(0)
     for i in range(height):
         found = ranks[i] = np.int32(bin_of(ranks[i], bins, values[i]))  # type: ignore[arg-type]

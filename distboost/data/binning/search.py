@@ -36,22 +36,22 @@ def make_tables(cuts: Cuts, packing: Packing) -> Tables:
 
 
 @formula
-def rank_in_two_steps(tables: Tables, start: int, coarse_start: int, value: np.float32) -> int:
-    """The count of up to 256 edges that are at most `value`. If that is all of them, it may come out larger."""
-    passed = LANES * run_at_most(tables.coarse, coarse_start, value)  # type: ignore[call-arg]
-    return passed + run_at_most(tables.edges, start + passed, value)  # type: ignore[call-arg]
+def coarse_rank(tables: Tables, feature: int, value: np.float32) -> int:
+    """A count of the feature's edges that are at most `value`, which `fine_rank` raises by at most 16."""
+    start, passed = tables.coarse_starts[feature], 0
+    # Past 256 edges, bisection finds the right 256 first.
+    groups = (tables.starts[feature + 1] - tables.starts[feature] - 1) // (LANES * LANES) + 1
+    while groups > 1:
+        half = groups // 2
+        passed += half * LANES * (tables.coarse[start + passed + half * LANES - 1] <= value)
+        groups -= half
+    return LANES * (passed + run_at_most(tables.coarse, start + passed, value))  # type: ignore[call-arg]
 
 
 @formula
-def rank(tables: Tables, start: int, coarse_start: int, bins: int, value: np.float32) -> int:
-    """Like `rank_in_two_steps`, for any number of edges: bisection finds the right 256."""
-    group, groups = 0, (bins - 1) // (LANES * LANES) + 1
-    while groups > 1:
-        half = groups // 2
-        group += half * (tables.coarse[coarse_start + (group + half) * LANES - 1] <= value)
-        groups -= half
-    passed = group * LANES * LANES
-    return passed + rank_in_two_steps(tables, start + passed, coarse_start + group * LANES, value)
+def fine_rank(tables: Tables, start: int, passed: int, value: np.float32) -> int:
+    """The count of edges from `start` on that are at most `value`. If that is all of them, it may come out larger."""
+    return passed + run_at_most(tables.edges, start + passed, value)  # type: ignore[call-arg]
 
 
 @formula

@@ -8,8 +8,8 @@ from distboost.data.batch import SparseRows
 from distboost.data.binned import BYTE, SPARSE, WIDE
 from distboost.data.binning.fingerprint import cell_term, multiplier
 from distboost.data.binning.reading import read_only
-from distboost.data.binning.search import Tables, bin_of, category_rank, rank
-from distboost.jit import lean_kernel
+from distboost.data.binning.search import Tables, bin_of, category_rank, coarse_rank, fine_rank
+from distboost.jit import formula, lean_kernel
 
 
 class _Piece(NamedTuple):
@@ -93,20 +93,22 @@ def _bin_entries(
     piece: _Piece,
     column_sizes: np.ndarray,
 ) -> int:
-    kept = 0
+    # The ranks borrow the columns' memory, which is overwritten only behind the entry being read.
+    kept, ranks = 0, piece.columns
+    _rank_entries(rows, tables, ranks)
     for row in range(len(states)):
         before, state = kept, np.uint64(0)
         for entry in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
             feature, value = np.uint32(rows.features[entry]), rows.values[entry]
             state += cell_term(multiplier(feature), value)  # type: ignore[arg-type]
-            start = tables.starts[feature]
-            bins, column = tables.starts[feature + 1] - start, np.uint32(tables.column[feature])
+            bins, column = tables.starts[feature + 1] - tables.starts[feature], np.uint32(tables.column[feature])
             if bins == 0:
                 continue
-            if tables.categorical[feature]:
-                found = bin_of(category_rank(bins, value), bins, value)
-            else:
-                found = bin_of(rank(tables, start, tables.coarse_starts[feature], bins, value), bins, value)
+            found = bin_of(
+                category_rank(bins, value) if tables.categorical[feature] else np.int64(ranks[entry]),
+                bins,
+                value,  # type: ignore[arg-type]
+            )
             if found >= tables.radix[feature]:
                 return rows.features[entry]
             if tables.store[feature] == SPARSE:
@@ -120,6 +122,15 @@ def _bin_entries(
                 wide_columns[column, piece.row + row] = found
         piece.counts[row], states[row] = kept - before, state
     return -1
+
+
+@formula
+def _rank_entries(rows: SparseRows, tables: Tables, ranks: np.ndarray) -> None:
+    """The edges of many features outgrow the cache. Short loops let the processor wait for many of them at once."""
+    for i in range(len(ranks)):
+        ranks[i] = coarse_rank(tables, np.uint32(rows.features[i]), rows.values[i])  # type: ignore[arg-type]
+    for i in range(len(ranks)):
+        ranks[i] = fine_rank(tables, tables.starts[np.uint32(rows.features[i])], ranks[i], rows.values[i])
 
 
 @lean_kernel
