@@ -1,0 +1,146 @@
+"""The Ray backend. Ray places, starts and ends the workers; calls go over the same channel as with local processes."""
+
+import os
+import time
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError, RuntimeEnvSetupError
+
+from distboost_actors.door import Address, listen
+from distboost_actors.entry import run_worker
+from distboost_actors.group import StartError
+from distboost_actors.machine import thread_limits
+from distboost_actors.placement import place
+from distboost_actors.ray_session import Session
+from distboost_actors.remote import Member, RemoteGroup
+from distboost_actors.settings import Settings
+
+_START_ATTEMPTS = 3
+# Ray reports an actor that ends by itself as a fault, so it is given time to end them.
+_LINGER_SECONDS = 5
+
+
+@ray.remote
+class DistboostWorker:
+    def listen(self, ports: range | None) -> tuple[Address, int]:
+        self._listener = listen(ray.util.get_node_ip_address(), ports)
+        return self._listener.getsockname()[:2], os.getpid()
+
+    def serve(self, secret: bytes, threads: int, settings: Settings) -> None:
+        run_worker(self._listener, secret, threads, settings, _LINGER_SECONDS)
+
+
+class RayGroup(RemoteGroup):
+    def __init__(self, settings: Settings) -> None:
+        self._session = Session.acquire()
+        self._released = False
+        try:
+            self._placement = place(settings, self._session.embedded)
+        except BaseException:
+            self._session.release()
+            raise
+        super().__init__(self._placement.layout.workers, self._placement.layout.threads, settings)
+
+    def close(self) -> None:
+        super().close()
+        if not self._released and os.getpid() == self._owner:
+            self._released = True
+            if self._session.is_alive():
+                self._placement.release()
+            self._session.release()
+
+    def _launch(self, slots: list[int], first: bool) -> None:
+        if not self._session.is_alive():
+            raise StartError("Ray was shut down while its workers were in use.")
+        starting: dict[int, _Start] = {}
+        try:
+            starting.update((slot, _Start(self._options(slot), self._settings.ports)) for slot in slots)
+            self._await(starting, first)
+        finally:
+            for start in starting.values():
+                ray.kill(start.actor)
+
+    def _options(self, slot: int) -> dict[str, Any]:
+        return {**self._placement.options(slot), "runtime_env": {"env_vars": thread_limits(self.threads)}}
+
+    def _await(self, starting: dict[int, "_Start"], first: bool) -> None:
+        """Move the actors that answer from `starting` to the members, and drop those that will not."""
+        began = time.monotonic()
+        while starting:
+            ready, _ = ray.wait([start.answer for start in starting.values()], num_returns=len(starting), timeout=0.5)
+            for slot, start in list(starting.items()):
+                problem = self._admit(slot, start) if start.answer in ready else self._overdue(slot, began, first)
+                if problem and first:
+                    raise StartError(problem)
+                if problem:
+                    self._log.warning("%s", problem)
+                    ray.kill(start.actor)
+                if problem or slot in self._members:
+                    del starting[slot]
+
+    def _admit(self, slot: int, start: "_Start") -> str | None:
+        try:
+            address, pid = ray.get(start.answer)
+        except RayError as error:
+            if start.attempts == _START_ATTEMPTS or isinstance(error, RayTaskError | RuntimeEnvSetupError):
+                return f"A worker cannot be started. {_reason(error)}"
+            start.attempt()  # it was killed as it started, or its node went
+            return None
+        serving = start.actor.serve.remote(self._secret, self.threads, self._settings)
+        self._members[slot] = _Actor(address, pid, start.actor, serving, self._session)
+        return None
+
+    def _overdue(self, slot: int, began: float, first: bool) -> str | None:
+        option = "placement_timeout" if first else "replace_timeout"
+        if self._placement.has_place(slot):
+            option = "start_timeout"
+        limit = getattr(self._settings, option)
+        if time.monotonic() - began < limit:
+            return None
+        need = dict(self._placement.layout.need) or "no resources"
+        return f"Ray has not started a worker that needs {need} within {limit:g} s ({option})."
+
+
+class _Start:
+    """An actor that has not answered yet."""
+
+    def __init__(self, options: dict[str, Any], ports: range | None) -> None:
+        self.attempts = 0
+        self._options = options
+        self._ports = ports
+        self.attempt()
+
+    def attempt(self) -> None:
+        self.attempts += 1
+        self.actor = DistboostWorker.options(**self._options).remote()  # type: ignore[attr-defined]
+        self.answer = self.actor.listen.remote(self._ports)
+
+
+class _Actor(Member):
+    def __init__(self, address: Address, pid: int, actor: Any, serving: Any, session: Session) -> None:
+        super().__init__(address, pid)
+        self._actor = actor
+        self._serving = serving
+        self._session = session
+
+    def cause_of_death(self) -> str:
+        try:
+            if self._session.is_alive():
+                ray.get(self._serving, timeout=0.5)
+        except GetTimeoutError:
+            pass
+        except RayError as error:
+            return f"died. {_reason(error).rstrip('.')}"
+        return "died, or its node went"
+
+    def kill(self) -> None:
+        if self._session.is_alive():
+            ray.kill(self._actor)
+
+
+def _reason(error: RayError) -> str:
+    """Ray's account in one line, without the indented identifiers and tracebacks."""
+    if isinstance(error, RayTaskError):
+        return str(error.cause)
+    return " ".join(line for line in str(error).splitlines() if not line.startswith(("\t", " ")))[:600]

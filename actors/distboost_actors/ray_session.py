@@ -1,0 +1,152 @@
+"""This process's connection to Ray: the user's own, one to RAY_ADDRESS, or an embedded Ray on loopback."""
+
+import contextlib
+import logging
+import os
+import secrets
+import signal
+import site
+import socket
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import ray
+from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader
+
+from distboost_actors.group import StartError
+from distboost_actors.machine import usable_cores
+from distboost_actors.team import Team
+
+_CONNECT_SECONDS = 10
+
+_lock = threading.RLock()
+_shared: "Session | None" = None
+_lasting_thread = Team()
+
+
+class Session:
+    """Shared by all groups in this process. What was started for them ends with the last one."""
+
+    def __init__(self) -> None:
+        self.embedded = False
+        self._users = 0
+        self._cleanup = contextlib.ExitStack()
+        if not ray.is_initialized():
+            try:
+                self._start(os.environ.get("RAY_ADDRESS") or "local")
+            except BaseException:
+                self._cleanup.close()
+                raise
+        self._identity = _identity()
+
+    @staticmethod
+    def acquire() -> "Session":
+        global _shared
+        with _lock:
+            if _shared is None or not _shared.is_alive():
+                _shared = Session()
+            _shared._users += 1
+            return _shared
+
+    def release(self) -> None:
+        with _lock:
+            self._users -= 1
+            if not self._users:
+                self._cleanup.close() if self.is_alive() else self._cleanup.pop_all()
+
+    def is_alive(self) -> bool:
+        """Ask before any use of Ray: after `ray.shutdown()`, it would start a new one, open to the network."""
+        return ray.is_initialized() and _identity() == self._identity
+
+    def _start(self, address: str) -> None:
+        self.embedded = address == "local"
+        try:
+            with _sigterm_kept():
+                _on_lasting_thread(self._embed if self.embedded else lambda: self._join(address))
+        except Exception as error:
+            what = "An embedded Ray cannot be started" if self.embedded else f"Cannot join Ray at RAY_ADDRESS={address}"
+            raise StartError(f"{what}: {error}") from error
+
+    def _join(self, address: str) -> None:
+        if address.startswith("http"):
+            raise ConnectionError("that is the dashboard. Give the head's HOST:6379, or use `ray job submit`.")
+        target = urlsplit(address if "://" in address else f"//{address}")
+        if target.hostname and target.port:  # Ray itself would keep trying for minutes
+            socket.create_connection((target.hostname, target.port), _CONNECT_SECONDS).close()
+        self._cleanup.callback(ray.shutdown)
+        ray.init(address, logging_level=logging.WARNING)
+
+    def _embed(self) -> None:
+        home = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="distboost-ray-")))
+        # Ray's head asks cloud metadata addresses who hosts it, unless it finds this file in its home.
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        for_ray = {
+            "HOME": str(home),
+            "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps it on loopback, on Linux too
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_AUTH_TOKEN_PATH": self._token_file(home),
+        }
+        for_workers = {"HOME": str(Path.home())}
+        self._cleanup.callback(ray.shutdown, wait_for_processes=True)
+        # Ray read these two variables at import. The second would upload the working directory under `uv run`.
+        constants = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
+        with _changed(os.environ, for_ray), _changed(vars(ray_constants), constants):
+            ray.init(
+                "local",
+                num_cpus=usable_cores(),
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                runtime_env={"env_vars": for_workers},
+            )
+
+    def _token_file(self, home: Path) -> str:
+        """The user's token if there is one. Otherwise a passing one, which Ray must forget afterwards."""
+        loader = AuthenticationTokenLoader.instance()
+        if loader.has_token(ignore_auth_mode=True):
+            return os.environ.get("RAY_AUTH_TOKEN_PATH") or str(Path.home() / ".ray" / "auth_token")
+        (home / "token").write_text(secrets.token_hex(32))
+        loader.reset_cache()
+        self._cleanup.callback(loader.reset_cache)
+        return str(home / "token")
+
+
+@contextlib.contextmanager
+def _changed(values: MutableMapping[str, Any], changes: Mapping[str, Any]) -> Iterator[None]:
+    before = {name: values[name] for name in changes if name in values}
+    values.update(changes)
+    try:
+        yield
+    finally:
+        for name in changes.keys() - before.keys():
+            del values[name]
+        values.update(before)
+
+
+def _identity() -> tuple[str, str]:
+    context = ray.get_runtime_context()
+    return context.get_node_id(), context.get_job_id()
+
+
+def _on_lasting_thread(function: Callable[[], None]) -> None:
+    """Linux kills Ray's processes when the thread that started them ends."""
+    if threading.current_thread() is threading.main_thread():
+        function()
+    else:
+        _lasting_thread.map(lambda step: step(), [lambda: None, function])
+
+
+@contextlib.contextmanager
+def _sigterm_kept() -> Iterator[None]:
+    """`ray.init` takes over SIGTERM, on which the caller may mean to save its work."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
