@@ -17,7 +17,7 @@ def pack(value: Any) -> list[memoryview]:
     stream = io.BytesIO()
     buffers: list[PickleBuffer] = []
     _Pickler(stream, protocol=5, buffer_callback=buffers.append).dump(value)
-    return [stream.getbuffer(), *map(PickleBuffer.raw, buffers)]
+    return [memoryview(stream.getvalue()), *map(PickleBuffer.raw, buffers)]
 
 
 def unpack(parts: list[Any]) -> Any:

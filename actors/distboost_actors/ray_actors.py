@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 import ray
-from ray.exceptions import GetTimeoutError, RayError, RayTaskError, RuntimeEnvSetupError
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError, RuntimeEnvSetupError
 
 from distboost_actors.door import Address, listen
 from distboost_actors.entry import run_worker
@@ -128,10 +128,12 @@ class _Actor(Member):
         try:
             if self._session.is_alive():
                 ray.get(self._serving, timeout=0.5)
-        except GetTimeoutError:
+        except OutOfMemoryError:
+            return "was ended by Ray, as its node ran out of memory"
+        except RayTaskError as error:
+            return f"failed ({error.cause!r})"
+        except RayError:
             pass
-        except RayError as error:
-            return f"died. {_reason(error).rstrip('.')}"
         return "died, or its node went"
 
     def kill(self) -> None:

@@ -118,12 +118,13 @@ class Session:
 
 @contextlib.contextmanager
 def _changed(values: MutableMapping[str, Any], changes: Mapping[str, Any]) -> Iterator[None]:
-    before = {name: values[name] for name in changes if name in values}
+    """Undoes these changes, and any that are made meanwhile."""
+    before = dict(values)
     values.update(changes)
     try:
         yield
     finally:
-        for name in changes.keys() - before.keys():
+        for name in values.keys() - before.keys():
             del values[name]
         values.update(before)
 
