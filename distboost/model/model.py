@@ -1,12 +1,17 @@
 """All that a model file holds."""
 
-from dataclasses import dataclass, field
+import itertools
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from distboost.data.schema import Schema
+from distboost.errors import ModelError
 from distboost.model.tree import Tree
 from distboost.params import Params
+
+# Attributes with this prefix are distboost's own, and are hidden from users.
+OWN_PREFIX = "distboost."
 
 
 @dataclass(eq=False)
@@ -18,7 +23,9 @@ class Model:
     tree_outputs: list[int] = field(default_factory=list)  # the output that each tree adds to; 0 for vector leaves
     round_ends: list[int] = field(default_factory=list)  # the number of trees after each round
     tree_weights: np.ndarray | None = None  # DART's float32[trees]; replaced, never changed in place
-    linear_weights: np.ndarray | None = None  # gblinear's float32[features + 1, outputs], with the biases last; likewise
+    linear_weights: np.ndarray | None = (
+        None  # gblinear's float32[features + 1, outputs], with the biases last; likewise
+    )
     objective_state: dict[str, np.ndarray] = field(default_factory=dict)  # what an objective learns between rounds
     attributes: dict[str, str] = field(default_factory=dict)
 
@@ -29,6 +36,59 @@ class Model:
     @property
     def rounds(self) -> int:
         return len(self.round_ends)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.linear_weights is not None or (self.params.booster == "gblinear" and not self.trees)
+
+    def coefficients(self) -> np.ndarray:
+        """`linear_weights`, which are zeros before the first round."""
+        if self.linear_weights is None:
+            return np.zeros((self.schema.feature_count + 1, self.outputs), np.float32)
+        return self.linear_weights
+
+    def start_margins(self) -> np.ndarray:
+        """float32[outputs]: the margins before the first round."""
+        from distboost.objectives.registry import make_objective  # imports numba, which reading a file does not need
+
+        return make_objective(self.params).start_margin(self.base_score)
+
+    def check_outputs(self, params: Params) -> None:
+        """Refuse parameters whose objective has another number of outputs."""
+        alphas = {"reg:quantileerror": params.quantile_alpha, "reg:expectileerror": params.expectile_alpha}
+        expected = len(alphas[params.objective]) if params.objective in alphas else params.num_class
+        if self.outputs != expected and (expected > 1 or params.objective.startswith("multi:")):
+            raise ModelError(f"{params.objective} is set up for {expected} outputs, but the model has {self.outputs}.")
+
+    def feature_name(self, feature: int) -> str:
+        return self.schema.feature_names[feature] if self.schema.feature_names else f"f{feature}"
+
+    def trees_before(self, round_index: int) -> int:
+        return self.round_ends[round_index - 1] if round_index else 0
+
+    def copy(self) -> "Model":
+        """An independent model, which shares the immutable trees."""
+        containers = {name: part.copy() for name, part in vars(self).items() if isinstance(part, list | dict)}
+        return replace(self, **containers)
+
+    def select_rounds(self, rounds: range) -> "Model":
+        """A model of some rounds, without the attributes that describe the whole run."""
+        spans = [range(self.trees_before(index), self.round_ends[index]) for index in rounds]
+        chosen = [position for span in spans for position in span]
+        return replace(
+            self,
+            trees=[self.trees[position] for position in chosen],
+            tree_outputs=[self.tree_outputs[position] for position in chosen],
+            round_ends=list(itertools.accumulate(map(len, spans))),
+            tree_weights=None if self.tree_weights is None else self.tree_weights[chosen],
+            objective_state=dict(self.objective_state),
+            attributes={
+                key: text for key, text in self.user_attributes().items() if key not in ("best_iteration", "best_score")
+            },
+        )
+
+    def user_attributes(self) -> dict[str, str]:
+        return {key: text for key, text in self.attributes.items() if not key.startswith(OWN_PREFIX)}
 
     def add_round(self, trees: list[Tree], outputs: list[int]) -> None:
         """Append one round. A round of the linear booster has no trees."""

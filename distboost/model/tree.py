@@ -4,13 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+# Category codes are below this, so that float32 holds them exactly.
+CATEGORY_LIMIT = 2**24
+
 
 @dataclass(frozen=True, eq=False)
 class Tree:
     """Node 0 is the root, children come after their parent, and a right child follows its left sibling.
 
     A row goes left if its value is below the threshold or, at a categorical split, if its code is not listed. Trees
-    never change once made, so models share them.
+    never change once made, so models share them. Nodes that XGBoost pruned stay, as leaves without a parent, so that
+    the others keep their numbers.
     """
 
     left: np.ndarray  # int32[nodes], -1 at leaves
@@ -24,3 +28,18 @@ class Tree:
     cover: np.ndarray  # float32[nodes]: the sum of hessians
     category_starts: np.ndarray  # int32[nodes + 1]; a node is a categorical split if its range is not empty
     categories: np.ndarray  # int32: the codes that go right, ascending within a node
+
+    @property
+    def width(self) -> int:
+        return self.value.shape[1]
+
+    def listed(self, node: int) -> np.ndarray:
+        """The category codes that go right at a node."""
+        return self.categories[self.category_starts[node] : self.category_starts[node + 1]]
+
+    def parents(self) -> np.ndarray:
+        """int32[nodes], -1 at the root and at pruned nodes."""
+        parents = np.full(len(self.left), -1, np.int32)
+        splits = np.flatnonzero(self.left >= 0)
+        parents[self.left[splits]] = parents[self.left[splits] + 1] = splits
+        return parents

@@ -1,0 +1,110 @@
+"""The `gradient_booster` of a model file: its trees and their rounds, DART's weights, or the linear model."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from distboost.errors import ModelError
+from distboost.model.document import Document, count, floats, integers, member
+from distboost.model.model import Model
+from distboost.model.schema_format import write_categories
+from distboost.model.tree import Tree
+from distboost.model.tree_format import read_tree
+
+MAX_LINEAR_ROUNDS = 10_000_000
+
+
+def write_booster(model: Model, trees: bytes) -> Document:
+    """`trees` stands where the list of trees belongs."""
+    if model.is_linear:
+        return {"model": {"boosted_rounds": model.rounds, "weights": _linear_weights(model)}, "name": "gblinear"}
+    sizes = {"num_parallel_tree": str(model.params.num_parallel_tree), "num_trees": str(len(model.trees))}
+    content = {
+        "cats": write_categories(model.schema),
+        "gbtree_model_param": sizes,
+        "iteration_indptr": [0, *model.round_ends],
+        "tree_info": [int(output) for output in model.tree_outputs],
+        "trees": trees,
+    }
+    booster = {"model": content, "name": "gbtree"}
+    if model.tree_weights is None:
+        return booster
+    # XGBoost 3.4 keeps the weights inside the gbtree, where 3.2 ignores them. Both read this older layout.
+    return {"gbtree": booster, "name": "dart", "weight_drop": model.tree_weights.tolist()}
+
+
+def _linear_weights(model: Model) -> np.ndarray:
+    weights = model.coefficients().copy()
+    if (model.base_score != model.base_score[0]).any():
+        # XGBoost starts every output from the first base score, so the biases make up the difference.
+        start = model.start_margins()
+        weights[-1] += start - replace(model, base_score=np.full_like(start, model.base_score[0])).start_margins()
+    return weights.ravel()
+
+
+class StoredBooster:
+    """Reads in two steps, because the model's schema and parameters come partly from here."""
+
+    def __init__(self, document: Document) -> None:
+        self.name = member(document, "name", str)
+        if self.name not in ("gbtree", "dart", "gblinear"):
+            raise ModelError(f"the booster {self.name!r} is unknown")
+        self._content = member(member(document, "gbtree", dict) if self.name == "dart" else document, "model", dict)
+        self._dropout = document if self.name == "dart" else self._content
+        self._sizes = member(self._content, "gbtree_model_param", dict, {})
+        self.categories = member(self._content, "cats", dict, {})
+
+    def params(self) -> dict[str, str | int]:
+        if self.name == "gblinear":
+            return {"booster": self.name}
+        params: dict[str, str | int] = {"booster": "dart" if "weight_drop" in self._dropout else self.name}
+        if self._parallel_trees() != 1:
+            params["num_parallel_tree"] = self._parallel_trees()
+        first_trees = member(self._content, "trees", list)[:1]
+        if any(count(member(tree, "tree_param", dict), "size_leaf_vector", 1) > 1 for tree in first_trees):
+            params["multi_strategy"] = "multi_output_tree"
+        return params
+
+    def fill(self, model: Model) -> None:
+        if self.name == "gblinear":
+            self._fill_linear(model)
+            return
+        documents = member(self._content, "trees", list)
+        if count(self._sizes, "num_trees") != len(documents):
+            raise ModelError(f"it holds {len(documents):,} trees, but 'num_trees' says otherwise")
+        model.trees = [_read_tree_at(position, document, model) for position, document in enumerate(documents)]
+        model.tree_outputs = integers(self._content, "tree_info", len(documents)).tolist()
+        for tree, output in zip(model.trees, model.tree_outputs, strict=True):
+            if not 0 <= output <= model.outputs - tree.width:
+                raise ModelError(f"a tree adds to output {output}, but the model has {model.outputs}")
+        model.round_ends = self._round_ends(model)
+        if self.name == "dart" or "weight_drop" in self._dropout:
+            model.tree_weights = floats(self._dropout, "weight_drop", len(documents), finite=True)
+
+    def _fill_linear(self, model: Model) -> None:
+        rounds = count(self._content, "boosted_rounds", 1, most=MAX_LINEAR_ROUNDS)
+        shape = (model.schema.feature_count + 1, model.outputs)
+        model.linear_weights = floats(self._content, "weights", shape[0] * shape[1], finite=True).reshape(shape)
+        model.round_ends = [0] * rounds
+        model.base_score = np.full_like(model.base_score, model.base_score[0])  # XGBoost reads the first one only
+
+    def _round_ends(self, model: Model) -> list[int]:
+        if "iteration_indptr" in self._content:
+            bounds = integers(self._content, "iteration_indptr").tolist()
+        else:
+            bounds = list(range(0, len(model.trees) + 1, model.outputs * self._parallel_trees()))
+        if bounds[:1] != [0] or bounds[-1] != len(model.trees) or bounds != sorted(bounds):
+            raise ModelError(f"its rounds do not add up to its {len(model.trees):,} trees")
+        return bounds[1:]
+
+    def _parallel_trees(self) -> int:
+        return max(count(self._sizes, "num_parallel_tree", 1), 1)
+
+
+def _read_tree_at(position: int, document: Document, model: Model) -> Tree:
+    try:
+        if count(document, "id") != position:
+            raise ModelError("its id is not its position")
+        return read_tree(document, model.schema.feature_count, model.outputs)
+    except ModelError as error:
+        raise ModelError(f"in tree {position}, {error}") from None

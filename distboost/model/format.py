@@ -1,0 +1,205 @@
+"""Model files: XGBoost's JSON and UBJSON, with a checksum and what XGBoost cannot hold in its string attributes."""
+
+import contextlib
+import json
+import os
+import warnings
+import weakref
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import xxhash
+
+from distboost.errors import ModelError, ParameterError
+from distboost.model.booster_format import StoredBooster, write_booster
+from distboost.model.document import ENCODINGS, Document, count, decode, floats, integers, member
+from distboost.model.model import OWN_PREFIX, Model
+from distboost.model.objective_format import (
+    parameter_text,
+    read_objective_params,
+    read_objective_state,
+    write_objective,
+)
+from distboost.model.schema_format import read_extras, read_schema, write_extras
+from distboost.model.tree import Tree
+from distboost.model.tree_format import write_tree
+from distboost.params import Params
+
+FORMAT_VERSION = 1
+XGBOOST_VERSION = [3, 4, 0]  # whose meaning of the fields we follow
+MAX_OUTPUTS = 100_000
+
+_CHECKSUM, _FORMAT, _PARAMS, _SCHEMA = (OWN_PREFIX + name for name in ("checksum", "format", "params", "schema"))
+_BLANK_CHECKSUM = "0" * 32
+# Marks the place of the trees while the rest is encoded. No other part of a file can contain it.
+_TREES = os.urandom(16)
+
+# Each tree's bytes, with the encoding, position and feature count that they were made for.
+_encoded_trees: weakref.WeakKeyDictionary[Tree, tuple[tuple[str, int, int], bytes]] = weakref.WeakKeyDictionary()
+
+
+class ModelFile(NamedTuple):
+    model: Model
+    checksum: Literal["sound", "absent", "bad"]
+
+
+def format_for(path: str | os.PathLike[str]) -> str:
+    return "json" if os.fspath(path).lower().endswith(".json") else "ubj"
+
+
+def dumps(model: Model, file_format: str) -> bytes:
+    return b"".join(dump_pieces(model, file_format))
+
+
+def dump_pieces(model: Model, file_format: str) -> list[bytes]:
+    """The file in pieces. Each tree is encoded only once, however often a growing model is saved."""
+    if file_format not in ENCODINGS:
+        raise ParameterError(f"The format of a model must be 'json' or 'ubj', not {file_format!r}.")
+    encoding = ENCODINGS[file_format]
+    head, has_trees, tail = encoding.encode(_write_document(model)).partition(_TREES)
+    pieces = [head]
+    if has_trees:
+        features = model.schema.feature_count
+        trees = [_tree_bytes(tree, (file_format, position, features)) for position, tree in enumerate(model.trees)]
+        pieces += [encoding.list_start(len(trees)), *trees, encoding.list_end, tail]
+    checksum = xxhash.xxh3_128()
+    for piece in pieces:
+        checksum.update(piece)
+    pieces[0] = head.replace(_BLANK_CHECKSUM.encode(), checksum.hexdigest().encode(), 1)
+    return pieces
+
+
+def _tree_bytes(tree: Tree, place: tuple[str, int, int]) -> bytes:
+    known = _encoded_trees.get(tree)
+    if known is None or known[0] != place:
+        file_format, position, features = place
+        encoding = ENCODINGS[file_format]
+        separator = encoding.separator if position else b""
+        known = _encoded_trees[tree] = (place, separator + encoding.encode(write_tree(tree, position, features)))
+    return known[1]
+
+
+def _write_document(model: Model) -> Document:
+    own = {
+        _FORMAT: str(FORMAT_VERSION),
+        _PARAMS: json.dumps(model.params.stored(), sort_keys=True, ensure_ascii=False),
+        _SCHEMA: write_extras(model.schema),
+    }
+    learner = {
+        # The checksum comes first, so that no other text can be mistaken for it.
+        "attributes": {_CHECKSUM: _BLANK_CHECKSUM, **dict(sorted((model.attributes | own).items()))},
+        "feature_names": list(model.schema.feature_names or ()),
+        "feature_types": list(model.schema.feature_types or ()),
+        "gradient_booster": write_booster(model, _TREES),
+        "learner_model_param": write_sizes(model),
+        "objective": write_objective(model.params, model.objective_state),
+    }
+    return {"learner": learner, "version": XGBOOST_VERSION}
+
+
+def write_sizes(model: Model) -> dict[str, str]:
+    scores = np.full_like(model.base_score, model.base_score[0]) if model.is_linear else model.base_score
+    classes = model.params.num_class == model.outputs
+    return {
+        "base_score": parameter_text([np.format_float_scientific(s, trim="-", exp_digits=1).upper() for s in scores]),
+        "boost_from_average": "0",
+        "num_class": str(model.outputs if classes else 0),
+        "num_feature": str(model.schema.feature_count),
+        "num_target": str(1 if classes else model.outputs),
+    }
+
+
+def loads(data: bytes) -> Model:
+    model, checksum = read(data)
+    if checksum == "bad":
+        warnings.warn(
+            "The model file's checksum does not match: it was damaged, or another program has changed it since "
+            "distboost saved it. Its stored parameters and training history are ignored.",
+            stacklevel=2,
+        )
+    return model
+
+
+def read(data: bytes) -> ModelFile:
+    """A model, and whether its file is as distboost saved it. If it is not, only XGBoost's fields are believed."""
+    _refuse_other_files(data)
+    try:
+        document = decode(data)
+        attributes = member(member(document, "learner", dict), "attributes", dict)
+        if not all(isinstance(text, str) for text in attributes.values()):
+            raise ModelError("an attribute is not text")
+        checksum = _verify(data, attributes.get(_CHECKSUM))
+    except ModelError as error:
+        raise _damaged(error) from None
+    if checksum == "sound" and attributes.get(_FORMAT) != str(FORMAT_VERSION):
+        raise ModelError(
+            f"The model file has format version {attributes.get(_FORMAT)}, but this distboost reads version "
+            f"{FORMAT_VERSION}. Upgrade distboost."
+        )
+    try:
+        return ModelFile(_read_model(document, attributes, checksum == "sound"), checksum)
+    except (ModelError, ParameterError) as error:
+        raise _damaged(error) from None
+
+
+def _damaged(error: Exception) -> ModelError:
+    return ModelError(f"The model file is damaged or inconsistent: {str(error).rstrip('.')}.")
+
+
+def _refuse_other_files(data: bytes) -> None:
+    if not data:
+        raise ModelError("The model file is empty.")
+    if data.startswith(b"\x80"):
+        raise ModelError("This looks like a pickle, which distboost never loads as a model. Save it with save_model.")
+    if b"{" not in data[:16]:
+        raise ModelError(
+            "This is not a model in XGBoost's JSON or UBJSON format. If it is in the binary format of XGBoost before "
+            "2.1, load it with XGBoost 3.0 or earlier and save it under a name that ends in .json."
+        )
+
+
+def _verify(data: bytes, stored: str | None) -> Literal["sound", "absent", "bad"]:
+    if stored is None:
+        return "absent"
+    # Editors add a last newline.
+    blanked = data.rstrip().replace(stored.encode(errors="replace"), _BLANK_CHECKSUM.encode(), 1)
+    return "sound" if xxhash.xxh3_128_hexdigest(blanked) == stored else "bad"
+
+
+def _read_model(document: Document, attributes: dict[str, str], trusted: bool) -> Model:
+    learner = document["learner"]
+    sizes, objective = member(learner, "learner_model_param", dict), member(learner, "objective", dict)
+    booster = StoredBooster(member(learner, "gradient_booster", dict))
+    classes, targets = count(sizes, "num_class", 0, MAX_OUTPUTS), count(sizes, "num_target", 1, MAX_OUTPUTS)
+    if classes > 1 and targets > 1:
+        raise ModelError("it has several classes and several targets")
+    given: dict[str, Any] = read_objective_params(objective) | booster.params()
+    if classes > 1:
+        given.setdefault("num_class", classes)
+    model = Model(
+        read_schema(learner, booster.categories, count(sizes, "num_feature"), integers(document, "version").tolist()),
+        Params.parse(_stored_params(attributes) if trusted else given, warn=False),
+        _read_base_score(member(sizes, "base_score", str), max(classes, targets, 1)),
+        objective_state=read_objective_state(objective),
+        attributes={key: text for key, text in attributes.items() if key not in (_CHECKSUM, _FORMAT, _PARAMS, _SCHEMA)},
+    )
+    model.check_outputs(model.params)
+    booster.fill(model)
+    if not trusted:
+        model.attributes = model.user_attributes()
+    # The labels still mean the same after XGBoost has edited a model, so their names stay if they still fit.
+    with contextlib.suppress(ModelError):
+        model.schema = read_extras(model.schema, member(attributes, _SCHEMA, str), model.outputs)
+    return model
+
+
+def _stored_params(attributes: dict[str, str]) -> dict[str, Any]:
+    return decode(member(attributes, _PARAMS, str).encode(errors="replace"))
+
+
+def _read_base_score(text: str, outputs: int) -> np.ndarray:
+    try:
+        scores = [float(score) for score in text.strip("[]").split(",")]
+    except ValueError:
+        raise ModelError(f"'base_score' is {text[:40]!r}") from None
+    return floats({"base_score": scores * outputs if len(scores) == 1 else scores}, "base_score", outputs, finite=True)

@@ -1,0 +1,93 @@
+"""Prediction for a whole data set in this process, on several threads."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from distboost.data.batch import Block
+from distboost.data.dataset import describe
+from distboost.data.matrix import DMatrix
+from distboost.model.model import Model
+from distboost.model.outputs import Request, predict_values
+from distboost.model.rows import Values, row_count, take_rows
+from distboost_actors import usable_cores
+from distboost_actors.team import Team
+
+# Rows' first number, their values and their base margins.
+Piece = tuple[int, Values, np.ndarray | None]
+
+_CELLS_AT_ONCE = 1 << 20  # of input or output: bounds the working memory, and the wait for Ctrl-C
+_WORK_FOR_A_THREAD = 200_000  # in walks of one row down one tree; less would not pay for starting the thread
+_WORK_OF_EXPLAINING = 50
+
+
+def predict_data(model: Model, data: Any, request: Request, *, by_name: bool = True, **options: Any) -> np.ndarray:
+    """`data` is a DMatrix, or anything that one takes, along with its `options`."""
+    if _is_plain_array(model, data, options):
+        return _predict_array(model, data, request)
+    matrix = data if isinstance(data, DMatrix) else DMatrix(data, **options)
+    reference = model.schema if by_name else replace(model.schema, feature_names=None)
+    dataset = describe(matrix, reference=reference, labelled=False)
+    return _predict_shares(model, request, dataset.rows, lambda count: map(_block_pieces, dataset.blocks(count)))
+
+
+def _is_plain_array(model: Model, data: Any, options: dict[str, Any]) -> bool:
+    """Whether there is nothing to match, decode or guard against, so that a single row need not wait for that."""
+    missing = options.get("missing")
+    return (
+        type(data) is np.ndarray
+        and data.ndim == 2
+        and data.dtype.kind in "fiub"
+        and options.get("base_margin") is None
+        and (not model.schema.sparse if missing is None else missing != missing)
+    )
+
+
+def _predict_array(model: Model, array: np.ndarray, request: Request) -> np.ndarray:
+    if len(array) == 1:
+        return predict_values(model, np.ascontiguousarray(array, np.float32), None, request)
+
+    def pieces(first: int, last: int) -> Iterator[Piece]:
+        step = max(_CELLS_AT_ONCE // max(array.shape[1], 1), 1024)
+        for start in range(first, last, step):
+            yield start, np.ascontiguousarray(array[start : min(start + step, last)], np.float32), None
+
+    def shares(count: int) -> list[Iterator[Piece]]:
+        return [pieces(len(array) * share // count, len(array) * (share + 1) // count) for share in range(count)]
+
+    return _predict_shares(model, request, len(array), shares)
+
+
+def _block_pieces(block: Block) -> Iterator[Piece]:
+    return ((batch.first_row, batch.values, batch.targets.base_margin) for batch in block.batches())
+
+
+def _predict_shares(
+    model: Model, request: Request, rows: int, shares: Callable[[int], Iterable[Iterator[Piece]]]
+) -> np.ndarray:
+    # Predicting no rows checks the request, packs the trees before the threads need them, and gives the shape.
+    shape = predict_values(model, np.empty((0, model.schema.feature_count), np.float32), None, request).shape[1:]
+    out = np.empty((rows, *shape), np.float32)
+    step = max(_CELLS_AT_ONCE // max(math.prod(shape), model.outputs), 1)
+
+    def fill(pieces: Iterator[Piece]) -> None:
+        for first_row, values, base_margin in pieces:
+            for start in range(0, row_count(values), step):
+                margins = None if base_margin is None else base_margin[:, start : start + step]
+                part = predict_values(model, take_rows(values, start, start + step), margins, request)
+                out[first_row + start : first_row + start + len(part)] = part
+
+    with closing(Team()) as team:
+        team.map(fill, list(shares(_thread_count(model, request, rows))))
+    return out
+
+
+def _thread_count(model: Model, request: Request, rows: int) -> int:
+    explaining = request.kind in ("contribs", "interactions")
+    work = rows * (len(model.trees) * (_WORK_OF_EXPLAINING if explaining else 1) + model.schema.feature_count // 8)
+    useful = min(work // _WORK_FOR_A_THREAD, rows)
+    return 1 if useful < 2 else min(useful, model.params.nthread if model.params.nthread > 0 else usable_cores())

@@ -1,0 +1,149 @@
+"""One tree in XGBoost's layout. Reading checks all that the kernels rely on, since they check nothing."""
+
+import numpy as np
+
+from distboost.errors import ModelError
+from distboost.model.document import INT32_MAX, Document, count, floats, integers, member
+from distboost.model.tree import CATEGORY_LIMIT, Tree
+
+# XGBoost's marks for the root's parent, and for the feature of a pruned node.
+_NO_PARENT = _PRUNED = INT32_MAX
+
+
+def write_tree(tree: Tree, position: int, feature_count: int) -> Document:
+    nodes, width = tree.value.shape
+    leaf = tree.left < 0
+    parents = tree.parents()
+    pruned = parents < 0
+    pruned[0] = False
+    sizes = np.diff(tree.category_starts)
+    categorical = np.flatnonzero(sizes)
+    document = {
+        "base_weights": tree.weight.ravel(),
+        "categories": tree.categories,
+        "categories_nodes": categorical.astype(np.int32),
+        "categories_segments": tree.category_starts[categorical].astype(np.int64),
+        "categories_sizes": sizes[categorical].astype(np.int64),
+        "default_left": np.where(leaf, pruned, tree.default_left).astype(np.uint8),
+        "id": position,
+        "left_children": tree.left,
+        "loss_changes": tree.gain,
+        "parents": np.maximum(parents, 0),
+        "right_children": np.where(leaf, -1, tree.left + 1),
+        "split_conditions": np.where(leaf, tree.value[:, 0], tree.threshold) if width == 1 else tree.threshold,
+        "split_indices": np.where(pruned, _PRUNED, tree.feature),
+        "split_type": (sizes > 0).astype(np.uint8),
+        "sum_hessian": tree.cover,
+        "tree_param": {
+            "num_deleted": str(np.count_nonzero(pruned)),
+            "num_feature": str(feature_count),
+            "num_nodes": str(nodes),
+            "size_leaf_vector": str(width),
+        },
+    }
+    return _with_root_and_leaves(document, tree.value, leaf)
+
+
+def _with_root_and_leaves(document: Document, value: np.ndarray, leaf: np.ndarray) -> Document:
+    if value.shape[1] == 1:
+        document["parents"][0] = _NO_PARENT
+        return document
+    document["parents"][0] = -1
+    document["right_children"][leaf] = np.arange(np.count_nonzero(leaf))
+    return {**document, "leaf_weights": value[leaf].ravel()}
+
+
+def read_tree(document: Document, feature_count: int, outputs: int) -> Tree:
+    block = member(document, "tree_param", dict)
+    nodes, width = count(block, "num_nodes"), max(count(block, "size_leaf_vector", 1), 1)
+    if nodes == 0:
+        raise ModelError("it has no nodes")
+    if width not in (1, outputs):
+        raise ModelError(f"its leaves have {width} values, but the model has {outputs} outputs")
+    left, right, feature = (
+        integers(document, key, nodes) for key in ("left_children", "right_children", "split_indices")
+    )
+    split = left != -1
+    _check_links(left, right, split, feature == _PRUNED)
+    feature = np.where(split, feature, 0)
+    if split.any() and not 0 <= feature.min() <= feature.max() < feature_count:
+        raise ModelError(f"it splits on a feature outside the model's {feature_count:,}")
+    conditions = floats(document, "split_conditions", nodes)
+    weight = floats(document, "base_weights", nodes * width).reshape(nodes, width)
+    value = conditions[:, None] if width == 1 else _vector_leaves(document, right, split, weight)
+    value = np.where(split[:, None], 0, value)
+    category_starts, categories = _read_categories(document, split)
+    threshold = np.where(split & (category_starts[1:] == category_starts[:-1]), conditions, 0)
+    if np.isnan(threshold).any() or not np.isfinite(value).all():
+        raise ModelError("a threshold is not a number, or a leaf is not finite")
+    tree = Tree(
+        left=left.astype(np.int32),
+        feature=feature.astype(np.int32),
+        threshold=threshold,
+        default_left=split & (integers(document, "default_left", nodes) != 0),
+        value=value,
+        weight=weight,
+        gain=np.where(split, floats(document, "loss_changes", nodes), 0),
+        cover=floats(document, "sum_hessian", nodes),
+        category_starts=category_starts,
+        categories=categories,
+    )
+    in_order = (right == left + 1) & (left > np.arange(nodes))
+    return tree if (in_order == split).all() else _renumbered(tree, right)
+
+
+def _check_links(left: np.ndarray, right: np.ndarray, split: np.ndarray, pruned: np.ndarray) -> None:
+    children = np.concatenate([left[split], right[split]])
+    if len(children) and not 0 < children.min() <= children.max() < len(left):
+        raise ModelError("a node's child is out of range")
+    parent_counts = np.bincount(children, minlength=len(left))
+    if (parent_counts[1:] != ~pruned[1:]).any() or (split & pruned).any():
+        raise ModelError("a node has no parent, or several")
+
+
+def _vector_leaves(document: Document, right: np.ndarray, split: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    if "leaf_weights" not in document:  # before XGBoost 3.2
+        return weight
+    table = floats(document, "leaf_weights")
+    rows, width = np.where(split, 0, right), weight.shape[1]
+    if len(table) % width or not 0 <= rows.min() <= rows.max() < len(table) // width:
+        raise ModelError("a leaf has no row in 'leaf_weights'")
+    return table.reshape(-1, width)[rows]
+
+
+def _read_categories(document: Document, split: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    category_starts = np.zeros(len(split) + 1, np.int32)
+    if "split_type" not in document or not (marked := integers(document, "split_type", len(split)) != 0).any():
+        return category_starts, np.zeros(0, np.int32)
+    nodes, codes = integers(document, "categories_nodes"), integers(document, "categories")
+    starts, sizes = (integers(document, key, len(nodes)) for key in ("categories_segments", "categories_sizes"))
+    if not np.array_equal(nodes, np.flatnonzero(marked)):
+        raise ModelError("'categories_nodes' and 'split_type' disagree")
+    ends = np.cumsum(sizes)
+    if not 0 < sizes.min() <= sizes.max() <= ends[-1] == len(codes) or (starts != ends - sizes).any():
+        raise ModelError("its category ranges do not cover 'categories'")
+    if not 0 <= codes.min() <= codes.max() < CATEGORY_LIMIT:
+        raise ModelError("a category code is out of range")
+    owners, codes = np.divmod(np.unique(np.repeat(nodes, sizes) * CATEGORY_LIMIT + codes), CATEGORY_LIMIT)
+    owners, codes = owners[split[owners]], codes[split[owners]]  # pruning leaves the old marks behind
+    category_starts[1:] = np.cumsum(np.bincount(owners, minlength=len(split)))
+    return category_starts, codes.astype(np.int32)
+
+
+def _renumbered(tree: Tree, right: np.ndarray) -> Tree:
+    """Lay out level by level a tree whose nodes come in another order, as converted models' do."""
+    order = [0]
+    for node in order:  # ends, because no node has two parents
+        if tree.left[node] >= 0:
+            order += [tree.left[node], right[node]]
+    if len(order) != 2 * np.count_nonzero(tree.left >= 0) + 1:
+        raise ModelError("its nodes form a cycle")
+    split = tree.left[order] >= 0
+    codes = [tree.listed(node) for node in order]
+    per_node = ("feature", "threshold", "default_left", "value", "weight", "gain", "cover")
+    return Tree(
+        left=np.where(split, 2 * np.cumsum(split) - 1, -1).astype(np.int32),
+        category_starts=np.cumsum([0, *map(len, codes)], dtype=np.int32),
+        categories=np.concatenate(codes),
+        **{name: getattr(tree, name)[order] for name in per_node},
+    )
