@@ -31,12 +31,14 @@ def node_memory() -> tuple[str, int]:
     """A name for this machine or container, and the bytes that can still be allocated in it."""
     import psutil
 
-    available = psutil.virtual_memory().available
+    machine = psutil.virtual_memory()
+    name, available = socket.gethostname(), machine.available
     for folder in _cgroup_folders("memory"):
-        limit = _numbers(folder / "memory.max", folder / "memory.limit_in_bytes")
-        if limit:
-            available = min(available, max(0, limit[0] - _anonymous_bytes(folder)))
-    return socket.gethostname(), available
+        for limit in _numbers(folder / "memory.max", folder / "memory.limit_in_bytes"):
+            if limit < machine.total:
+                name += f" {folder.stat().st_ino}"  # containers on the host's network share its name
+                available = min(available, max(0, limit - _anonymous_bytes(folder)))
+    return name, available
 
 
 def thread_limits(threads: int) -> dict[str, str]:

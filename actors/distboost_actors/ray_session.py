@@ -7,7 +7,6 @@ import secrets
 import signal
 import site
 import socket
-import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from pathlib import Path
@@ -16,13 +15,14 @@ from urllib.parse import urlsplit
 
 import ray
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
 from distboost_actors.group import StartError
 from distboost_actors.machine import usable_cores
 from distboost_actors.team import Team
 
 _CONNECT_SECONDS = 10
+_PASSING_TOKEN = secrets.token_hex(32)  # for a user whose home is read-only
 
 _lock = threading.RLock()
 _shared: "Session | None" = None
@@ -35,12 +35,12 @@ class Session:
     def __init__(self) -> None:
         self.embedded = False
         self._users = 0
-        self._cleanup = contextlib.ExitStack()
-        if not ray.is_initialized():
+        self._ours = not ray.is_initialized()
+        if self._ours:
             try:
                 self._start(os.environ.get("RAY_ADDRESS") or "local")
             except BaseException:
-                self._cleanup.close()
+                ray.shutdown()
                 raise
         self._identity = _identity()
 
@@ -56,8 +56,8 @@ class Session:
     def release(self) -> None:
         with _lock:
             self._users -= 1
-            if not self._users:
-                self._cleanup.close() if self.is_alive() else self._cleanup.pop_all()
+            if not self._users and self._ours and self.is_alive():
+                ray.shutdown(wait_for_processes=True)
 
     def is_alive(self) -> bool:
         """Ask before any use of Ray: after `ray.shutdown()`, it would start a new one, open to the network."""
@@ -78,22 +78,17 @@ class Session:
         target = urlsplit(address if "://" in address else f"//{address}")
         if target.hostname and target.port:  # Ray itself would keep trying for minutes
             socket.create_connection((target.hostname, target.port), _CONNECT_SECONDS).close()
-        self._cleanup.callback(ray.shutdown)
         ray.init(address, logging_level=logging.WARNING)
 
     def _embed(self) -> None:
-        home = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="distboost-ray-")))
-        # Ray's head asks cloud metadata addresses who hosts it, unless it finds this file in its home.
-        (home / "ray_bootstrap_config.yaml").write_text("{}")
         for_ray = {
-            "HOME": str(home),
+            "HOME": str(Path(__file__).with_name("ray_home")),  # keeps it from asking for cloud metadata
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps it on loopback, on Linux too
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_AUTH_TOKEN_PATH": self._token_file(home),
+            **_token_variable(),
         }
         for_workers = {"HOME": str(Path.home())}
-        self._cleanup.callback(ray.shutdown, wait_for_processes=True)
         # Ray read these two variables at import. The second would upload the working directory under `uv run`.
         constants = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
         with _changed(os.environ, for_ray), _changed(vars(ray_constants), constants):
@@ -105,15 +100,15 @@ class Session:
                 runtime_env={"env_vars": for_workers},
             )
 
-    def _token_file(self, home: Path) -> str:
-        """The user's token if there is one. Otherwise a passing one, which Ray must forget afterwards."""
-        loader = AuthenticationTokenLoader.instance()
-        if loader.has_token(ignore_auth_mode=True):
-            return os.environ.get("RAY_AUTH_TOKEN_PATH") or str(Path.home() / ".ray" / "auth_token")
-        (home / "token").write_text(secrets.token_hex(32))
-        loader.reset_cache()
-        self._cleanup.callback(loader.reset_cache)
-        return str(home / "token")
+
+def _token_variable() -> dict[str, str]:
+    """Ray's usual token, made if need be: Ray keeps the first one that a process sees, for later clusters too."""
+    if os.access(Path.home(), os.W_OK):
+        ensure_token_if_auth_enabled()
+    file = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
+    if file.exists():
+        return {"RAY_AUTH_TOKEN_PATH": str(file)}
+    return {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _PASSING_TOKEN}
 
 
 @contextlib.contextmanager
