@@ -20,6 +20,7 @@ AnyPath = str | os.PathLike[str]
 
 # A file in the making is hidden, and has a name that no pattern for finished files matches.
 PARTIAL_FILE = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{12}\.partial", re.DOTALL)
+_LARGEST_MOVE = 5 * 10**9  # S3 moves by copying, in one request
 _URI = re.compile(r"(?P<root>[A-Za-z][A-Za-z0-9+.-]+://[^/?]*)(?P<path>[^?]*)(?P<options>\?.*)?", re.DOTALL)
 
 
@@ -39,6 +40,25 @@ def split_options(path: AnyPath) -> tuple[str, str]:
 def shown(path: AnyPath) -> str:
     """The path for a message: a URI can hold keys before its host and among its options."""
     return os.fspath(path) if local_path(path) else re.sub(r"://[^/]*@", "://", split_options(path)[0])
+
+
+def split(path: AnyPath) -> tuple[str, str]:
+    """The folder and the name. A local folder is made absolute, so that it outlasts a change of directory."""
+    if local := local_path(path):
+        return (str(local), "") if os.fspath(path).endswith("/") else (str(local.parent), local.name)
+    location, options = split_options(path)
+    folder, _, name = location.rpartition("/")
+    return (location + options, "") if folder.endswith(":/") else (folder + options, name)
+
+
+def join(folder: AnyPath, name: str) -> str:
+    location, options = split_options(folder)
+    return f"{location.removesuffix('/')}/{name}{options}" if location else name
+
+
+def is_same(one: AnyPath, other: AnyPath) -> bool:
+    first, second = local_path(one), local_path(other)
+    return first.resolve() == second.resolve() if first and second else shown(one) == shown(other)
 
 
 def resolve(path: AnyPath) -> tuple["FileSystem", str]:
@@ -65,6 +85,13 @@ def read_bytes(path: AnyPath) -> bytes:
         return stream.read()
 
 
+def exists(path: AnyPath) -> bool:
+    if local := local_path(path):
+        return local.exists()
+    filesystem, inner = resolve(path)
+    return filesystem.get_file_info(inner).is_file
+
+
 def list_names(folder: AnyPath) -> list[str]:
     """The names of what is directly in a folder; none if it does not exist."""
     if local := local_path(folder):
@@ -83,6 +110,23 @@ def remove(path: AnyPath) -> None:
         else:
             filesystem, inner = resolve(path)
             filesystem.delete_file(inner)
+
+
+def duplicate(path: AnyPath, copy: AnyPath) -> None:
+    """Give a file's present content a second name on its file system, atomically and if possible without copying."""
+    source, target = local_path(path), local_path(copy)
+    if not (source and target):
+        filesystem, inner = resolve(path)
+        filesystem.copy_file(inner, resolve(copy)[1])
+        return
+    partial = _beside(target)
+    try:
+        partial.hardlink_to(source.resolve())
+        partial.replace(target)
+    except OSError:  # such as a mounted bucket, which has no links
+        write_atomically(target, source.read_bytes())
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_atomically(path: AnyPath, *pieces: bytes | bytearray | memoryview) -> None:
@@ -185,12 +229,14 @@ def _remote_output(path: AnyPath) -> Iterator[IO[bytes]]:
     filesystem, inner = resolve(path)
     with tempfile.SpooledTemporaryFile(max_size=64 << 20) as content:
         yield content
+        too_large_to_move = _is_object_store(filesystem) and content.seek(0, os.SEEK_END) > _LARGEST_MOVE
+        partial = inner if too_large_to_move else _remote_beside(filesystem, inner)
         content.seek(0)
-        partial = _remote_beside(filesystem, inner)
         try:
             with filesystem.open_output_stream(partial, compression=None) as stream:
                 shutil.copyfileobj(content, stream, 8 << 20)
-            filesystem.move(partial, inner)
+            if not too_large_to_move:
+                filesystem.move(partial, inner)
         except BaseException:
             with suppress(OSError):
                 filesystem.delete_file(partial)

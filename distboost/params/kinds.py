@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
+_FLOAT32_MAX = 3.4028235e38  # XGBoost's files hold no more
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -18,7 +20,7 @@ class Kind:
 def integer(low: int, high: int = 2**31 - 1) -> Kind:
     def read(value: Any) -> int:
         # Whole floats pass, since tuning libraries hand them out. Decimal keeps all the digits of a 64-bit seed.
-        if not low <= float(str(value)) <= float(high) or (exact := Decimal(str(value))) != int(exact):
+        if not math.isfinite(float(str(value))) or not low <= (exact := Decimal(str(value))) <= high or exact % 1:
             raise ValueError
         return int(exact)
 
@@ -30,7 +32,7 @@ def integer(low: int, high: int = 2**31 - 1) -> Kind:
 def number(description: str, allows: Callable[[float], bool]) -> Kind:
     def read(value: Any) -> float:
         result = float(str(value)) + 0.0  # -0.0 becomes 0.0
-        if not (math.isfinite(result) and allows(result)):
+        if not (abs(result) <= _FLOAT32_MAX and allows(result)):
             raise ValueError
         return result
 

@@ -7,28 +7,31 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Scope:
-    description: str  # completes "used by ..."
+    description: str  # completes "it is for ..."
     holds: Callable[[Any], bool]  # of the parameters, with their defaults filled in
+    section: str = "For gbtree and dart"  # of the reference page
 
 
 def loss(*objectives: str, metrics: tuple[str, ...] = ()) -> Scope:
     """Some objectives, and the metrics whose names begin in one of the given ways."""
-    description = ", ".join([*objectives, *(f"the {metric} metric" for metric in metrics)])
     return Scope(
-        description, lambda p: p.objective in objectives or any(name.startswith(metrics) for name in p.eval_metric)
+        ", ".join(objectives) + "".join(f" and the {metric} metric" for metric in metrics),
+        lambda p: p.objective in objectives or any(name.startswith(metrics) for name in p.eval_metric),
+        "For some objectives",
     )
 
 
-ALL = Scope("all boosters", lambda p: True)
+ALL = Scope("all boosters", lambda p: True, "For all boosters")
 TREES = Scope("gbtree and dart", lambda p: p.booster != "gblinear")
-HISTOGRAMS = Scope("tree_method hist and approx", lambda p: p.booster != "gblinear" and p.tree_method != "exact")
-EXACT = Scope("tree_method=exact", lambda p: p.booster != "gblinear" and p.tree_method == "exact")
+HISTOGRAMS = Scope("tree_method hist and approx", lambda p: TREES.holds(p) and p.tree_method != "exact")
+EXACT = Scope("tree_method=exact", lambda p: TREES.holds(p) and p.tree_method == "exact")
 REFRESH = Scope("updater=refresh", lambda p: "refresh" in p.updater)
-DART = Scope("booster=dart", lambda p: p.booster == "dart")
-LINEAR = Scope("booster=gblinear", lambda p: p.booster == "gblinear")
+DART = Scope("booster=dart", lambda p: p.booster == "dart", "For booster=dart")
+LINEAR = Scope("booster=gblinear", lambda p: p.booster == "gblinear", "For booster=gblinear")
 RANKED_FEATURES = Scope(
     "gblinear's greedy and thrifty selectors",
-    lambda p: p.booster == "gblinear" and p.feature_selector in ("greedy", "thrifty"),
+    lambda p: LINEAR.holds(p) and p.feature_selector in ("greedy", "thrifty"),
+    LINEAR.section,
 )
 RANKING = loss("rank:ndcg", "rank:pairwise", "rank:map")
 AFT = loss("survival:aft", metrics=("aft-nloglik",))

@@ -45,15 +45,19 @@ def read_given(given: GivenParams, *, strict: bool) -> tuple[dict[str, Any], lis
     return values, notes
 
 
-def _by_spelling(given: GivenParams) -> dict[str, Any]:
-    """None means unset. A repeated `eval_metric` adds up; of any other repeated name the last counts."""
+def pairs_of(given: GivenParams) -> list[tuple[str, Any]]:
     try:
         entries = given.items() if isinstance(given, Mapping) else given or ()
-        pairs = [(key.strip().replace(".", "_"), value) for key, value in entries]
+        return [(key.strip().replace(".", "_"), value) for key, value in entries]
     except (AttributeError, TypeError, ValueError):
         raise ParameterError(
             f"Parameters must be a dict or a list of (name, value) pairs, not a {type(given).__name__} like this one."
         ) from None
+
+
+def _by_spelling(given: GivenParams) -> dict[str, Any]:
+    """None means unset. A repeated `eval_metric` adds up; of any other repeated name the last counts."""
+    pairs = pairs_of(given)
     spelt = {key: value for key, value in pairs if value is not None}
     if "eval_metric" in spelt:
         kind = DECLARATIONS["eval_metric"].kind

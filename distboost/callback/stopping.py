@@ -1,0 +1,161 @@
+"""Stopping when a metric no longer improves, or when time is up."""
+
+import base64
+import math
+import time
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distboost.booster import Booster
+from distboost.callback.base import EvalsLog, SettlingCallback, TrainingCallback
+from distboost.errors import CheckpointError, ParameterError
+from distboost.metrics.registry import is_maximized
+from distboost.params.kinds import NOT_NEGATIVE, integer
+from distboost.params.spelling import read_value
+from distboost.params.suggest import suggestion
+
+
+class _Best(NamedTuple):
+    epoch: int
+    iteration: int  # counts the rounds of `xgb_model` too
+    score: float
+    # DART's tree weights or the linear coefficients: later rounds change them, so a slice would not do.
+    weights: np.ndarray | None
+
+
+class EarlyStopping(SettlingCallback):
+    """Stops after `rounds` rounds in which the metric has not beaten its best by more than `min_delta`.
+
+    It watches the last metric on the last set unless others are named, and sets the model's `best_iteration` and
+    `best_score`. With `save_best`, training returns the model as it stood at the best round.
+    """
+
+    def __init__(
+        self,
+        rounds: int,
+        metric_name: str | None = None,
+        data_name: str | None = None,
+        maximize: bool | None = None,
+        save_best: bool | None = False,
+        min_delta: float = 0.0,
+    ) -> None:
+        self.rounds = read_value("early_stopping_rounds", integer(1), rounds)
+        self.metric_name = metric_name
+        self.data = data_name
+        self.maximize = maximize
+        self.save_best = save_best
+        self.min_delta = read_value("min_delta", NOT_NEGATIVE, min_delta)
+        self._best: _Best | None = None
+        self.current_rounds = 0  # since the best one
+
+    def before_training(self, model: Any) -> Any:
+        if self.save_best and not isinstance(model, Booster):
+            raise ParameterError("save_best does not apply to cross-validation, which returns no model.")
+        self._best, self.current_rounds = None, 0
+        return model
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        """A resumed run may have stopped already."""
+        return self._best is not None and epoch - 1 - self._best.epoch >= self.rounds
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        self.settle(model, epoch, evals_log)
+        return self.current_rounds >= self.rounds
+
+    def settle(self, model: Any, epoch: int, evals_log: EvalsLog) -> None:
+        metrics = evals_log[self.watched_set(evals_log)]
+        metric = _pick("metric", self.metric_name, metrics)
+        latest = metrics[metric][-1]
+        score = float(latest[0] if isinstance(latest, tuple) else latest)
+        if self._best is None or self._beats(score, self._best.score, metric):
+            self._best = _Best(epoch, model.num_boosted_rounds() - 1, score, _changing_weights(model))
+        self.current_rounds = epoch - self._best.epoch
+        if not self.current_rounds:
+            model.set_attr(best_score=str(score), best_iteration=str(self._best.iteration))
+
+    def watched_set(self, names: Collection[str]) -> str:
+        return _pick("evaluation set", self.data, names)
+
+    def after_training(self, model: Any) -> Any:
+        return _as_it_stood(model, self._best) if self.save_best and self._best else model
+
+    def get_state(self) -> dict[str, Any]:
+        if self._best is None:
+            return {"rule": self._rule()}
+        weights = self._best.weights
+        text = None if weights is None else base64.b64encode(weights.astype("<f4").tobytes()).decode()
+        return {"rule": self._rule(), "best": self._best._asdict() | {"weights": text}}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        for name, now in self._rule().items():
+            if state["rule"][name] != now:
+                raise CheckpointError(f"Cannot resume: early stopping's {name} was {state['rule'][name]}, now {now}.")
+        if best := state.get("best"):
+            text = best["weights"]
+            weights = None if text is None else np.frombuffer(base64.b64decode(text), "<f4").astype(np.float32)
+            self._best = _Best(**best | {"weights": weights})
+
+    def _rule(self) -> dict[str, Any]:
+        """What the best round depends on. The patience is not part of it, so a resumed run may change that."""
+        maximize = None if self.maximize is None else bool(self.maximize)
+        return {
+            "data_name": self.data,
+            "metric_name": self.metric_name,
+            "maximize": maximize,
+            "min_delta": self.min_delta,
+        }
+
+    def _beats(self, score: float, best: float, metric: str) -> bool:
+        if math.isnan(best):
+            return not math.isnan(score)
+        maximize = is_maximized(metric) if self.maximize is None else self.maximize
+        return score - self.min_delta > best if maximize else best - self.min_delta > score
+
+
+def _pick(what: str, name: str | None, known: Collection[str]) -> str:
+    if not known:
+        raise ParameterError("Early stopping has nothing to watch: it needs a set in evals, and a metric.")
+    if name is None:
+        return list(known)[-1]
+    if name not in known:
+        raise ParameterError(
+            f"Early stopping wants the {what} {name!r}, but finds only {', '.join(known)}.{suggestion(name, known)}"
+        )
+    return name
+
+
+def _changing_weights(booster: Any) -> np.ndarray | None:
+    if not isinstance(booster, Booster):
+        return None
+    return booster.model.linear_weights if booster.model.is_linear else booster.model.tree_weights
+
+
+def _as_it_stood(booster: Booster, best: _Best) -> Booster:
+    whole = booster.model
+    model = whole.select_rounds(range(best.iteration + 1))
+    model.attributes = whole.user_attributes()
+    if best.weights is not None and whole.is_linear:
+        model.linear_weights = best.weights.reshape(-1, whole.outputs)
+    else:
+        model.tree_weights = best.weights
+    result = Booster.from_model(model)
+    later = whole.rounds - model.rounds
+    result.evaluation_log = {
+        set_name: {metric: values[: len(values) - later] for metric, values in metrics.items()}
+        for set_name, metrics in booster.evaluation_log.items()
+    }
+    return result
+
+
+class TimeLimit(TrainingCallback):
+    """Stops once `time.monotonic()` has passed the deadline, but not before one round, so that retries advance."""
+
+    def __init__(self, deadline: float) -> None:
+        self._deadline = deadline
+        self._started = False
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        started, self._started = self._started, True
+        return started and time.monotonic() >= self._deadline

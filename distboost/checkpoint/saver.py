@@ -1,0 +1,69 @@
+"""The callback that saves checkpoints while training goes on."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import Any
+
+from distboost.callback.base import EvalsLog, TrainingCallback
+from distboost.checkpoint.store import Store
+from distboost.model.model import Model
+
+
+class Saver(TrainingCallback, AbstractContextManager):
+    """Takes a snapshot every `period` rounds, and encodes and writes it on another thread, one at a time."""
+
+    def __init__(self, store: Store, period: int, snapshot: Callable[[], Model], rounds: int, path: str | None) -> None:
+        """`rounds` are in the model already, and `path` is the checkpoint that they came from."""
+        self._store = store
+        self._period = period
+        self._snapshot = snapshot
+        self._saved_rounds = rounds if path else None
+        self._writer = ThreadPoolExecutor(1, "distboost-saver")
+        self._writing: Future[str] | None = None
+        self.path = path  # the newest checkpoint that is safe
+        self.seconds = 0.0  # for which training has been held up
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        if self._period and model.model.rounds % self._period == 0:
+            self._start()
+        elif self._writing and self._writing.done():
+            self.wait()  # so that a full disk is reported now
+        return False
+
+    def save_now(self) -> None:
+        self._start()
+        self.wait()
+
+    def wait(self) -> None:
+        if self._writing:
+            began = time.perf_counter()
+            self.path = self._writing.result()
+            self._writing = None
+            self.seconds += time.perf_counter() - began
+
+    def __exit__(self, *exception: object) -> None:
+        self._writer.shutdown()
+        if self._writing and not self._writing.exception():
+            self.wait()
+
+    def _start(self) -> None:
+        self.wait()
+        began = time.perf_counter()
+        model = self._snapshot()
+        if model.rounds != self._saved_rounds:
+            self._writing = self._writer.submit(self._store.write, model)
+            self._saved_rounds = model.rounds
+        self.seconds += time.perf_counter() - began
+
+
+class SaveBarrier(TrainingCallback):
+    """Goes before the user's callbacks, which then find the checkpoints of all earlier rounds in place."""
+
+    def __init__(self, saver: Saver) -> None:
+        self._saver = saver
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        self._saver.wait()
+        return False

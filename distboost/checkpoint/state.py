@@ -1,0 +1,99 @@
+"""What a checkpoint holds besides the model and its history, and whether a run may carry on from it."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from distboost import files
+from distboost.errors import CheckpointError
+from distboost.model.model import OWN_PREFIX, Model
+from distboost.params import Params
+
+ATTRIBUTE = OWN_PREFIX + "checkpoint"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides the model, apart from the rows. It is known before any is read."""
+
+    params: dict[str, Any]  # as asked for; the model's own may have been moved by a schedule
+    base_model: str | None  # a hash of `xgb_model`
+    feature_weights: str | None  # likewise
+    evals: list[str]
+    custom_objective: bool
+    custom_metric: bool
+
+    def changes_to(self, now: "Recipe") -> Iterator[str]:
+        old, new = Params.parse(self.params, warn=False), Params.parse(now.params, warn=False)
+        for name in sorted(self.params.keys() | now.params.keys()):
+            if getattr(old, name) != getattr(new, name):
+                yield f"{name} was {getattr(old, name)} and is now {getattr(new, name)}"
+        if self.evals != now.evals:
+            yield f"the evaluation sets were {self.evals} and are now {now.evals}"
+        for name, before, after in (
+            ("xgb_model", self.base_model, now.base_model),
+            ("feature_weights", self.feature_weights, now.feature_weights),
+            ("the custom objective", self.custom_objective, now.custom_objective),
+            ("the custom metric", self.custom_metric, now.custom_metric),
+        ):
+            if before != after:
+                yield f"{name} has {'changed' if before and after else 'been left out' if before else 'been added'}"
+
+
+@dataclass(frozen=True)
+class RunState:
+    recipe: Recipe
+    first_round: int  # the rounds that the run began with
+    rows: int
+    fingerprints: dict[str, str]  # of the training rows (under "") and of each evaluation set
+    callbacks: dict[str, Any]
+
+    def store(self, model: Model) -> None:
+        fields = vars(self) | {"recipe": vars(self.recipe), "version": VERSION}
+        try:
+            model.attributes[ATTRIBUTE] = json.dumps(fields, sort_keys=True, separators=(",", ":"))
+        except TypeError as error:
+            raise CheckpointError(f"A callback's get_state() must return what JSON can hold: {error}.") from None
+
+
+class Checkpoint(NamedTuple):
+    path: str
+    model: Model
+    state: RunState
+
+    @staticmethod
+    def taken_from(path: str, model: Model) -> "Checkpoint":
+        """The model gives up its state, and is then as it was during the run."""
+        fields = json.loads(model.attributes.pop(ATTRIBUTE))
+        if (version := fields.pop("version")) != VERSION:
+            raise CheckpointError(
+                f"{files.shown(path)} has checkpoint version {version}, but this distboost resumes from version "
+                f"{VERSION}. Upgrade distboost, or pass the file as xgb_model."
+            )
+        return Checkpoint(path, model, RunState(**fields | {"recipe": Recipe(**fields["recipe"])}))
+
+    def check_request(self, recipe: Recipe, rounds: int) -> None:
+        self._refuse(list(self.state.recipe.changes_to(recipe)))
+        if (done := self.model.rounds - self.state.first_round) > rounds:
+            raise CheckpointError(
+                f"Cannot resume from {files.shown(self.path)}: it has {done:,} rounds of this run, more than the "
+                f"{rounds:,} asked for. Ask for at least that many, or use another save_name."
+            )
+
+    def check_data(self, fingerprints: dict[str, str], rows: int) -> None:
+        changes = []
+        for name, fingerprint in self.state.fingerprints.items():
+            if fingerprints[name] != fingerprint:
+                what = f"the evaluation set {name!r}" if name else "the training data"
+                size = f" from {self.state.rows:,} to {rows:,} rows" if not name and rows != self.state.rows else ""
+                changes.append(f"{what} has changed{size}")
+        self._refuse(changes)
+
+    def _refuse(self, changes: list[str]) -> None:
+        if changes:
+            raise CheckpointError(
+                f"Cannot resume from {files.shown(self.path)}: {'; '.join(changes)}. Undo that, start afresh with "
+                "overwrite=True (--overwrite), or build on the checkpoint with xgb_model and another save_name."
+            )

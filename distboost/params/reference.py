@@ -1,0 +1,61 @@
+"""Prints docs/parameters.md: `python -m distboost.params.reference > docs/parameters.md`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from distboost.params.declarations import DECLARATIONS, WITHOUT_EFFECT, Declaration
+
+_INTRODUCTION = """\
+# Parameters
+
+<!-- Generated: python -m distboost.params.reference > docs/parameters.md -->
+
+The names, defaults and meanings are XGBoost's. Give them as a dict, as a list of `(name, value)` pairs, or with
+`-p name=value` on the command line.
+
+- A value may be text (`"3"`, `"[0.1, 0.9]"`) or a numpy scalar. `None` leaves a parameter unset.
+- A dot may stand for an underscore, as in `max.depth`. Of two spellings of one parameter, the longer wins.
+- In a list of pairs, `eval_metric` may be repeated.
+- An unknown name, a value out of range or a combination that cannot work is an error before any data is read.
+- A parameter that the chosen booster, method or objective does not use gets one warning, and is dropped.
+- A model file stores the learning parameters, and training from `xgb_model` uses them unless they are overridden.
+"""
+
+
+def page() -> str:
+    return "\n".join([_INTRODUCTION, *_tables(), *_without_effect()]) + "\n"
+
+
+def _tables() -> Iterator[str]:
+    sections: dict[str, list[str]] = {}
+    for name, declared in DECLARATIONS.items():
+        sections.setdefault(declared.scope.section, []).append(_row(name, declared))
+    for title, rows in sections.items():
+        yield from (f"## {title}", "", "| Name | Default | Values | Meaning |", "|---|---|---|---|", *rows, "")
+
+
+def _row(name: str, declared: Declaration) -> str:
+    names = ", ".join(f"`{spelling}`" for spelling in (name, *declared.aliases))
+    notes = [declared.meaning]
+    if declared.scope.section.lower() != f"for {declared.scope.description}".lower():
+        notes.append(f"For {declared.scope.description}.")
+    if not declared.learning:
+        notes.append("Not stored in the model.")
+    return f"| {names} | {_shown(declared.default)} | {declared.kind.description} | {' '.join(notes)} |"
+
+
+def _shown(default: Any) -> str:
+    if isinstance(default, tuple):
+        return ", ".join(default)
+    return "" if default is None else str(default).lower().removesuffix(".0")
+
+
+def _without_effect() -> Iterator[str]:
+    yield from ("## Accepted with a warning, and without effect", "", "| Names | Why |", "|---|---|")
+    for reason in dict.fromkeys(WITHOUT_EFFECT.values()):
+        names = ", ".join(f"`{name}`" for name, why in WITHOUT_EFFECT.items() if why == reason)
+        yield f"| {names} | {reason} |"
+
+
+if __name__ == "__main__":
+    print(page(), end="")

@@ -1,0 +1,180 @@
+"""The arguments of `train`, in one spelling and checked before any data is read."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from distboost import files
+from distboost.booster import Booster
+from distboost.callback.stopping import EarlyStopping
+from distboost.checkpoint.series import Series
+from distboost.checkpoint.state import ATTRIBUTE, Recipe
+from distboost.checkpoint.store import Store
+from distboost.data.matrix import DMatrix
+from distboost.data.schema import Schema
+from distboost.errors import ParameterError
+from distboost.metrics.registry import make_metric
+from distboost.model.format import dumps
+from distboost.model.model import Model
+from distboost.objectives.registry import make_objective
+from distboost.params import GivenParams, Params
+from distboost.params.kinds import POSITIVE, integer
+from distboost.params.spelling import read_value
+from distboost.workers import Workers
+
+Evals = Iterable[tuple[DMatrix, str]] | Mapping[str, DMatrix]
+
+DEFAULT_ROUNDS = 10
+DEFAULT_SAVE_NAME = "xgboost.model"
+
+
+class Saving(NamedTuple):
+    store: Store
+    period: int
+    resume: bool
+    overwrite: bool
+
+    @staticmethod
+    def read(
+        period: int | None,
+        name: files.AnyPath | None,
+        resume: bool,
+        overwrite: bool,
+        keep: int | None,
+        base_path: files.AnyPath | None,
+    ) -> "Saving | None":
+        if resume and overwrite:
+            raise ParameterError("resume carries on from the checkpoints and overwrite deletes them: choose one.")
+        if period is None and name is None and not resume:
+            if keep is not None:
+                raise ParameterError("keep_checkpoints needs checkpoints: give save_period as well.")
+            return None
+        series = Series(DEFAULT_SAVE_NAME if name is None else name)
+        store = Store(series, None if keep is None else read_value("keep_checkpoints", integer(1), keep), base_path)
+        return Saving(store, read_value("save_period", integer(0), period or 0), resume, overwrite)
+
+
+@dataclass(frozen=True)
+class Request:
+    params: Params
+    data: DMatrix
+    rounds: int
+    evals: list[tuple[DMatrix, str]]
+    objective: Callable[..., Any] | None
+    metric: Callable[..., Any] | None
+    base: Model | None  # our own copy of `xgb_model`
+    callbacks: list[Any]
+    workers: Workers | None
+    saving: Saving | None
+    deadline: float | None
+
+    def __post_init__(self) -> None:
+        params = self.params
+        if not isinstance(self.data, DMatrix):
+            raise ParameterError(f"dtrain must be a DMatrix, not a {type(self.data).__name__}.")
+        if not isinstance(self.workers, Workers | None):
+            raise ParameterError(f"workers must be a Workers, as in Workers('processes', 4), not {self.workers!r}.")
+        for name, function in (("obj", self.objective), ("custom_metric", self.metric)):
+            if function is not None and not callable(function):
+                raise ParameterError(f"{name} must be a function, not {function!r}.")
+        if params.num_class > 1 and not params.objective.startswith("multi:") and self.objective is None:
+            raise ParameterError(f"num_class={params.num_class} needs a multi: objective, not {params.objective}.")
+        if params.process_type == "update" and self.base is None:
+            raise ParameterError("process_type=update needs the model to update, as xgb_model.")
+        for name in params.eval_metric:
+            make_metric(name, make_objective(params))
+        self._check_stopping()
+
+    def recipe(self, schema: Schema) -> Recipe:
+        weights = self.data.feature_weights
+        return Recipe(
+            params=self.params.for_features(schema.feature_names, schema.feature_count).stored(),
+            base_model=self.base_hash,
+            feature_weights=None if weights is None else xxhash.xxh3_64_hexdigest(np.asarray(weights, "<f4").tobytes()),
+            evals=[name for _, name in self.evals],
+            custom_objective=self.objective is not None,
+            custom_metric=self.metric is not None,
+        )
+
+    @cached_property
+    def base_hash(self) -> str | None:
+        return None if self.base is None else xxhash.xxh3_64_hexdigest(dumps(self.base, "ubj"))
+
+    def _check_stopping(self) -> None:
+        has_metric = self.params.eval_metric or self.metric or not self.params.disable_default_eval_metric
+        sets = [name for _, name in self.evals] if has_metric else []
+        for callback in self.callbacks:
+            if isinstance(callback, EarlyStopping):
+                callback.watched_set(sets)
+
+
+def either(**spellings: Any) -> Any:
+    given = [name for name, value in spellings.items() if value is not None]
+    if len(given) > 1:
+        raise ParameterError(f"{' and '.join(given)} are the same argument: give only one.")
+    return spellings[given[0]] if given else None
+
+
+def read_rounds(rounds: int | None) -> int:
+    return DEFAULT_ROUNDS if rounds is None else read_value("num_boost_round", integer(0), rounds)
+
+
+def read_deadline(began: float, max_time: float | None) -> float | None:
+    return None if max_time is None else began + read_value("max_time", POSITIVE, max_time)
+
+
+def printing_period(verbose_eval: bool | int | None, verbose: bool | int | None, print_every_n: int | None) -> int:
+    if not verbose_eval or not (verbose is None or verbose):
+        return 0
+    if print_every_n is not None:
+        return read_value("print_every_n", integer(1), print_every_n)
+    return 1 if verbose_eval is True else read_value("verbose_eval", integer(1), verbose_eval)
+
+
+def read_evals(evals: Evals | None) -> list[tuple[DMatrix, str]]:
+    """A dict from name to data is R's named list."""
+    entries: Any = [(data, name) for name, data in evals.items()] if isinstance(evals, Mapping) else evals or []
+    sets: dict[str, DMatrix] = {}
+    for entry in entries if isinstance(entries, Iterable) else [entries]:
+        match entry:
+            case (DMatrix() as data, str(name)) if name:
+                if name in sets:
+                    raise ParameterError(f"Two evaluation sets are named {name!r}.")
+                sets[name] = data
+            case _:
+                raise ParameterError("evals must be a list of (DMatrix, name) pairs, as in [(valid, 'valid')].")
+    return [(data, name) for name, data in sets.items()]
+
+
+def read_base(xgb_model: Any) -> tuple[Model | None, files.AnyPath | None]:
+    """A copy of the model to continue, and the path that it came from."""
+    if xgb_model is None:
+        return None, None
+    model = Booster(model_file=xgb_model).model
+    # These describe the run that made the model. An old best round would hide the new ones from prediction.
+    for name in (ATTRIBUTE, "best_iteration", "best_score"):
+        model.attributes.pop(name, None)
+    return model, xgb_model if isinstance(xgb_model, str | os.PathLike) else None
+
+
+def params_over(base: Model | None, given: GivenParams) -> Params:
+    if base is None:
+        return Params.parse(given)
+    inherited = base.params.given()
+    if base.params.process_type == "update":  # that was something done to the model, not a way to add to it
+        del inherited["process_type"], inherited["updater"]
+    return Params.parse(inherited, warn=False).updated(given)
+
+
+def as_matrix(data: Any, **options: Any) -> DMatrix:
+    if not isinstance(data, DMatrix):
+        return DMatrix(data, **options)
+    for name, value in options.items():
+        if value is not None:
+            raise ParameterError(f"The data is a DMatrix already, so {name} must be given to that.")
+    return data

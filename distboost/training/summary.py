@@ -1,0 +1,119 @@
+"""What a run says of itself at its start and at its end."""
+
+import logging
+import math
+import time
+from contextlib import AbstractContextManager, ExitStack
+from types import TracebackType
+from typing import Any, Self
+
+import orjson
+
+from distboost import files
+from distboost.callback.base import EvalsLog
+from distboost.callback.runner import CallbackRunner
+from distboost.callback.stopping import EarlyStopping, TimeLimit
+from distboost.callback.watching import EventLog, latest_scores
+from distboost.checkpoint.history import History
+from distboost.checkpoint.saver import Saver
+from distboost.checkpoint.state import Checkpoint
+from distboost.engine.run import Run
+from distboost.errors import ParameterError
+from distboost.metrics.registry import is_maximized
+
+_logger = logging.getLogger("distboost")
+
+
+class Summary(AbstractContextManager):
+    """Is written however the run ends, so that a pipeline never reads the summary of an earlier attempt."""
+
+    def __init__(self, target: dict[str, Any] | None, path: files.AnyPath | None, log: files.AnyPath | None) -> None:
+        self.is_wanted = path is not None or log is not None
+        self.events = None if log is None else EventLog(log)
+        self._path = path
+        self._began = time.perf_counter()
+        self._open = ExitStack()
+        self._fields = {} if target is None else target
+        self._fields.clear()
+        self._fields.update(stopped="running", error=None, rounds=None, resumed_from=None)
+        self._fields.update(best_iteration=None, best_score=None, best_metrics={}, metrics={})
+        self._fields.update(checkpoint=None, restarts=0, seconds={})
+
+    def __enter__(self) -> Self:
+        try:
+            self._write()  # a run that is killed outright leaves "running"
+            if self.events:
+                self._open.enter_context(self.events)
+        except OSError as error:
+            raise ParameterError(f"Cannot write the run's summary or log: {error}") from None
+        return self
+
+    def start(self, run: Run, last_round: int, checkpoint: Checkpoint | None) -> None:
+        self._fields["resumed_from"] = run.model.rounds if checkpoint else None
+        features, workers = run.model.schema.feature_count, run.worker_count
+        size = f"{run.rows:,} rows and {features:,} features on {workers} worker{'s' * (workers != 1)}"
+        _logger.info("Training on %s, in about %s MB.", size, f"{math.ceil(run.estimated_bytes / 1e6):,}")
+        if self.events:
+            fields = {"rows": run.rows, "features": features, "workers": workers, "bytes": run.estimated_bytes}
+            rounds = {"round": run.model.rounds, "last_round": last_round, "seconds": dict(run.seconds)}
+            self.events.write("start", fields | rounds | {"params": run.model.params.stored()})
+
+    def finish(self, run: Run, history: History, runner: CallbackRunner, saver: Saver | None, rounds: int) -> None:
+        log = history.evals_log()
+        self._fields.update(
+            stopped=_reason(runner.stopped_by, history.epochs == rounds),
+            rounds=history.first_round + history.epochs,
+            metrics=latest_scores(log),
+            checkpoint=files.shown(saver.path) if saver and saver.path else None,
+            restarts=run.restarts,
+            seconds=run.seconds | {"save": saver.seconds if saver else 0.0},
+        )
+        if best := _best(log, run.model.attributes, history.first_round):
+            epoch, score = best
+            self._fields.update(
+                best_iteration=history.first_round + epoch, best_score=score, best_metrics=latest_scores(log, epoch)
+            )
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if isinstance(error, KeyboardInterrupt | SystemExit):
+            self._fields["stopped"] = "interrupted"
+        elif error is not None:
+            self._fields.update(stopped="failed", error=str(error) or type(error).__name__)
+        seconds = self._fields["seconds"] | {"total": time.perf_counter() - self._began}
+        self._fields["seconds"] = {phase: round(spent, 6) for phase, spent in seconds.items()}
+        with self._open:
+            if self.events:
+                self.events.write("end", self._fields)
+        try:
+            self._write()
+        except OSError as failure:  # this must cost neither the model nor the error that ended the run
+            _logger.error("Cannot write the summary: %s", failure)
+
+    def _write(self) -> None:
+        if self._path is not None:
+            options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
+            files.write_atomically(self._path, orjson.dumps(self._fields, option=options))
+
+
+def _reason(stopped_by: Any, has_all_rounds: bool) -> str:
+    if isinstance(stopped_by, EarlyStopping):
+        return "early_stopping"
+    if has_all_rounds:
+        return "completed"
+    return "max_time" if isinstance(stopped_by, TimeLimit) else "callback"
+
+
+def _best(log: EvalsLog, attributes: dict[str, str], first_round: int) -> tuple[int, float] | None:
+    """The epoch and score that early stopping chose or, without it, would choose."""
+    if not log:
+        return None
+    metric, values = list(list(log.values())[-1].items())[-1]
+    if "best_iteration" in attributes and "best_score" in attributes:
+        epoch = int(attributes["best_iteration"]) - first_round
+        if 0 <= epoch < len(values):
+            return epoch, float(attributes["best_score"])
+    choose = max if is_maximized(metric) else min
+    numbers = [(epoch, value) for epoch, value in enumerate(values) if not math.isnan(value)]
+    return choose(numbers, key=lambda pair: pair[1], default=None)
