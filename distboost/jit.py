@@ -145,4 +145,6 @@ def _fingerprint(modules: frozenset[str], own_file: Path) -> str:
 def _source(module: str) -> str:
     """The text of one of our modules, or nothing if the name is not a module."""
     stem = _ROOT / module.replace(".", os.sep)
-    return "".join(file.read_text("utf-8") for file in (stem.with_suffix(".py"), stem / "__init__.py") if file.is_file())
+    return "".join(
+        file.read_text("utf-8") for file in (stem.with_suffix(".py"), stem / "__init__.py") if file.is_file()
+    )

@@ -15,22 +15,32 @@ class Team:
     def __init__(self) -> None:
         self._inboxes: list[SimpleQueue[Any]] = []
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """The first item runs on the calling thread. All calls end before the first error among them is raised."""
+    def map(
+        self, function: Callable[[Item], Result], items: Sequence[Item], cancel: Callable[[], None] = lambda: None
+    ) -> list[Result]:
+        """The first item runs on the calling thread. All calls end before the first error among them is raised.
+
+        After an error, `cancel` must release any call that waits for the failed one.
+        """
         if len(items) < 2:
             return [function(item) for item in items]
         while len(self._inboxes) < len(items) - 1:
             self._inboxes.append(SimpleQueue())
             threading.Thread(target=_serve, args=(self._inboxes[-1],), daemon=True).start()
         outbox: SimpleQueue[Any] = SimpleQueue()
-        for position in range(1, len(items)):
-            self._inboxes[position - 1].put((function, items[position], position, outbox))
         results: list[Any] = [None] * len(items)
         errors: dict[int, BaseException] = {}
+        running = 0
         try:
+            for position in range(1, len(items)):
+                self._inboxes[position - 1].put((function, items[position], position, outbox, cancel))
+                running += 1
             results[0] = function(items[0])
+        except BaseException:
+            cancel()
+            raise
         finally:
-            for _ in items[1:]:
+            for _ in range(running):
                 position, outcome, failed = outbox.get()
                 (errors if failed else results)[position] = outcome
         if errors:
@@ -52,9 +62,10 @@ def _serve_one(task: Any) -> bool:
     """A function of its own, so that an idle thread keeps no data alive."""
     if task is None:
         return False
-    function, item, position, outbox = task
+    function, item, position, outbox, cancel = task
     try:
         outbox.put((position, function(item), False))
     except BaseException as error:
+        cancel()
         outbox.put((position, error, True))
     return True

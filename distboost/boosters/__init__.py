@@ -1,0 +1,1 @@
+"""The driver's side of a boosting round, for each kind of booster."""

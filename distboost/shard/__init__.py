@@ -1,0 +1,1 @@
+"""What a worker holds, and the kernels that run over its rows."""

@@ -1,0 +1,74 @@
+"""Refusing data and models that do not fit the parameters, and explaining a model that learnt nothing."""
+
+import warnings
+
+import numpy as np
+
+from distboost.data.spread import ScoredRows, Spread
+from distboost.engine.sets import RowSet
+from distboost.errors import DataError, ModelError, ParameterError
+from distboost.model.model import Model
+from distboost.objectives.base import Objective
+from distboost.params import Params
+
+
+def check_shapes(rows: RowSet, training: RowSet, outputs: int) -> None:
+    dataset, labels = rows.loaded.dataset, training.loaded.dataset.label_columns
+    if dataset.margin_columns not in (0, outputs):
+        raise DataError(f"base_margin has {dataset.margin_columns} values a row, but the model has {outputs} outputs.")
+    if labels and dataset.label_columns not in (0, labels):
+        raise DataError(
+            f"An evaluation set has {dataset.label_columns} label columns, but the training data has {labels}."
+        )
+
+
+def check_labels(rows: RowSet, data: Spread, objective: Objective) -> None:
+    found = [(first, count) for first, count in data.map(_find_bad_labels, objective) if count]
+    if found:
+        count, where = sum(count for _, count in found), rows.loaded.dataset.locate(rows.data_row(found[0][0]))
+        raise DataError(
+            f"For {objective.name}, labels must be {objective.label_rule}. "
+            f"{count:,} {'row breaks' if count == 1 else 'rows break'} that, first {where}."
+        )
+
+
+def _find_bad_labels(part: ScoredRows, objective: Objective) -> tuple[int, int]:
+    bad = np.flatnonzero(objective.bad_labels(part.targets))
+    return part.first_row + (int(bad[0]) if len(bad) else 0), len(bad)
+
+
+def check_continuation(model: Model, params: Params, outputs: int) -> None:
+    if model.rounds and (model.params.booster == "gblinear") != (params.booster == "gblinear"):
+        raise ModelError(f"A {model.params.booster} model cannot be continued with booster={params.booster}.")
+    if model.outputs != outputs:
+        raise ModelError(f"The model has {model.outputs} outputs, but these parameters and labels make {outputs}.")
+
+
+def given_base_score(params: Params, outputs: int) -> np.ndarray | None:
+    if params.base_score is None:
+        return None
+    if len(params.base_score) not in (1, outputs):
+        raise ParameterError(f"base_score has {len(params.base_score)} values, but the model has {outputs} outputs.")
+    return np.full(outputs, params.base_score, np.float32)
+
+
+def check_gradients(largest: np.ndarray, round_index: int) -> None:
+    if not largest.max() < np.inf:
+        raise DataError(
+            f"In round {round_index} a gradient or hessian is not a finite float32. Scale down the labels or weights, "
+            "lower eta, set max_delta_step, or check the custom objective."
+        )
+
+
+def warn_if_no_splits(model: Model) -> None:
+    if not model.trees or any(len(tree.left) > 1 for tree in model.trees) or model.params.max_leaves == 1:
+        return
+    params, cover = model.params, float(model.trees[0].cover[0])
+    if cover < 2 * params.min_child_weight:
+        reason = f"the hessians of all rows add up to {cover:.3g}, under twice min_child_weight ({params.min_child_weight:g})"
+    else:
+        reason = (
+            f"no split has both a gain above gamma ({params.gamma:g}) and a hessian sum of min_child_weight "
+            f"({params.min_child_weight:g}) on each side. The labels or the features may be constant"
+        )
+    warnings.warn(f"No tree has a split, so the model predicts a constant: {reason}.", stacklevel=2)

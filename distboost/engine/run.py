@@ -1,0 +1,242 @@
+"""One model being trained on one set of workers."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from distboost.boosters.base import Context, Method
+from distboost.boosters.registry import make_method
+from distboost.data.matrix import DMatrix
+from distboost.engine import checks
+from distboost.engine.classes import with_classes
+from distboost.engine.cluster import Cluster, new_key
+from distboost.engine.custom import Custom
+from distboost.engine.loading import Store
+from distboost.engine.sets import Fold, RowSet, fold_sets, make_shards, restore_margins
+from distboost.errors import ClusterError, ParameterError
+from distboost.metrics.registry import make_metric
+from distboost.model.model import Model
+from distboost.objectives.registry import make_objective, resolve_params
+from distboost.params import Params
+from distboost.shard.dispatch import Shards, SpreadSet
+from distboost.shard.gradients import fill_gradients
+from distboost.workers import Workers
+
+__all__ = ["Fold", "Run"]
+
+Result = TypeVar("Result")
+
+_CUSTOM_BASE_SCORE = 0.5
+
+
+class Run:
+    """Loads the data, then adds rounds and evaluates them. Each step is repeated if a worker is lost during it.
+
+    `model` is extended in place. With a `fold`, the sets evaluated are its "train" and "test" rows.
+    """
+
+    model: Model
+
+    def __init__(
+        self,
+        workers: Workers | None,
+        params: Params,
+        train: DMatrix,
+        evals: Sequence[tuple[DMatrix, str]] = (),
+        model: Model | None = None,
+        *,
+        custom_objective: bool = False,
+        fold: Fold | None = None,
+    ) -> None:
+        train.check_trainable(params.max_bin)
+        self.seconds = {"load": 0.0, "boost": 0.0, "evaluate": 0.0}
+        self._owns_workers = workers is None
+        self._custom_objective = custom_objective
+        self._max_bin = params.max_bin
+        self._generation = -1
+        self._first_round: int | None = None
+        with self._timed("load"):
+            self._cluster = Cluster(workers or Workers(threads=params.nthread if params.nthread > 0 else None))
+            self._shards = Shards(self._cluster.dispatcher, new_key("run"))
+            self._store = Store(self._cluster, reusable=workers is not None)
+            try:
+                with self._cluster.workers.lock:
+                    self._find_sets(train, evals, fold, model)
+                    self._start(params, model)
+            except BaseException:
+                self.close()
+                raise
+
+    @property
+    def rows(self) -> int:
+        return self._spreads[0].rows
+
+    @property
+    def worker_count(self) -> int:
+        return self._cluster.dispatcher.group.size
+
+    @property
+    def restarts(self) -> int:
+        return self._cluster.restarts
+
+    @property
+    def fingerprint(self) -> dict[str, str]:
+        """Of the decoded rows of the training set, under "", and of each evaluation set."""
+        return {name: self._sets[index].loaded.fingerprint for name, index in [("", 0), *self._evaluated]}
+
+    def boost(self, objective: Callable[..., Any] | None = None) -> None:
+        """Add one round to the model, or nothing if this raises."""
+        with self._timed("boost"):
+            self._step(lambda: self._boost(objective))
+
+    def evaluate(self, custom_metric: Callable[..., Any] | None = None) -> list[tuple[str, str, float]]:
+        """(set, metric, value) for the model as it stands."""
+        if not self._evaluated:
+            return []
+        with self._timed("evaluate"):
+            return self._step(lambda: self._evaluate(custom_metric))
+
+    def close(self) -> None:
+        with self._cluster.workers.lock:
+            self._store.release()
+            if self._owns_workers:
+                self._cluster.workers.close()
+            # Workers that fail now cannot harm a finished model.
+            with contextlib.suppress(ClusterError):
+                self._cluster.forget(self._shards.key)
+        if self._first_round is not None and self.model.rounds > self._first_round:
+            self._first_round = None
+            checks.warn_if_no_splits(self.model)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _find_sets(
+        self, train: DMatrix, evals: Sequence[tuple[DMatrix, str]], fold: Fold | None, model: Model | None
+    ) -> None:
+        training = self._store.training_set(train, self._max_bin, None if model is None else model.schema)
+        self._sets = [RowSet(train, training)] if fold is None else fold_sets(train, training, fold)
+        self._evaluated = [] if fold is None else [("train", 0), ("test", 1)]
+        for matrix, name in evals:
+            if matrix is not train or fold is not None:
+                self._sets.append(RowSet(matrix, self._store.evaluation_set(matrix, training)))
+            self._evaluated.append((name, 0 if matrix is train and fold is None else len(self._sets) - 1))
+        self._store.free_unused()
+        self._spreads = [SpreadSet(self._shards, index, rows.rows) for index, rows in enumerate(self._sets)]
+        self._customs = [Custom(rows, data) for rows, data in zip(self._sets, self._spreads, strict=True)]
+
+    def _start(self, params: Params, model: Model | None) -> None:
+        dataset = self._sets[0].loaded.dataset
+        params = params.for_features(dataset.schema.feature_names, dataset.schema.feature_count)
+        params = with_classes(params, dataset.schema.class_names)
+        self._use(params)
+        self._outputs = self._objective.outputs(max(dataset.label_columns, 1))
+        if self._custom_objective:
+            self._outputs = max(self._outputs, params.num_class)
+        if model is not None:
+            checks.check_continuation(model, params, self._outputs)
+        for rows in self._sets:
+            checks.check_shapes(rows, self._sets[0], self._outputs)
+        base_score = checks.given_base_score(params, self._outputs)
+        self.estimated_bytes = self._store.check_memory(self._outputs)
+        if base_score is None and model is not None:
+            base_score = model.base_score
+        params, base_score = self._cluster.attempt(lambda: self._read_labels(params, base_score))
+        self.model = model or Model(dataset.schema, params, base_score)
+        self.model.schema, self.model.params, self.model.base_score = dataset.schema, params, base_score
+        self._step(lambda: None)
+        self._first_round = self.model.rounds
+
+    def _read_labels(self, params: Params, base_score: np.ndarray | None) -> tuple[Params, np.ndarray]:
+        self._place()
+        if self._custom_objective:
+            return params, np.full(self._outputs, _CUSTOM_BASE_SCORE, np.float32) if base_score is None else base_score
+        for rows, data in zip(self._sets, self._spreads, strict=True):
+            checks.check_labels(rows, data, self._objective)
+        self._use(resolve_params(params, self._spreads[0]))
+        if base_score is None:
+            base_score = self._objective.estimate_base_score(self._spreads[0], self._outputs)
+        return self._params, base_score
+
+    def _use(self, params: Params) -> None:
+        self._params, self._objective = params, make_objective(params)
+        default = () if params.disable_default_eval_metric else (self._objective.default_metric,)
+        self._metrics = [make_metric(name, self._objective) for name in params.eval_metric or default]
+
+    def _place(self) -> None:
+        for loaded in self._store.in_use:
+            loaded.place(self._cluster, self._max_bin)
+        make_shards(self._shards, self._sets, self._outputs)
+
+    def _step(self, action: Callable[[], Result]) -> Result:
+        def in_order() -> Result:
+            if self._generation != self._cluster.dispatcher.generation:
+                self._place()
+                restore_margins(self._shards, self.model)
+                self._method = self._make_method()
+                self._generation = self._cluster.dispatcher.generation
+            if self.model.params is not self._params:
+                self._follow_params()
+            return action()
+
+        return self._cluster.attempt(in_order)
+
+    def _follow_params(self) -> None:
+        """Take up parameters that were changed between rounds. Methods read the learning rate anew by themselves."""
+        before, after = self._params.stored(), self.model.params.stored()
+        if {**before, "eta": 0} == {**after, "eta": 0}:
+            self._params = self.model.params
+            return
+        if self.model.params.max_bin != self._max_bin:
+            raise ParameterError("max_bin cannot change during training, since the rows are already binned.")
+        self.model.params = resolve_params(self.model.params, self._spreads[0])
+        self._use(self.model.params)
+        self._method = self._make_method()
+
+    def _make_method(self) -> Method:
+        matrix, loaded = self._sets[0].matrix, self._sets[0].loaded
+        data = loaded.dataset.rows, loaded.cuts, loaded.packing, matrix.feature_weights
+        return make_method(Context(self.model, self._shards, self._spreads[0], *data))
+
+    def _boost(self, custom: Callable[..., Any] | None) -> None:
+        model, training, objective = self.model, self._spreads[0], self._objective
+        state = model.objective_state
+
+        def compute_gradients() -> np.ndarray:
+            nonlocal state
+            if custom is None:
+                shared = objective.prepare(training, model.rounds, model.objective_state)
+                parts = self._shards.map(fill_gradients, objective.fill_gradients, shared)
+                state = objective.next_state(training, model.objective_state)
+            else:
+                parts = self._customs[0].fill_gradients(self._shards, custom)
+            largest = functools.reduce(np.maximum, parts)
+            checks.check_gradients(largest, model.rounds)
+            return largest
+
+        self._method.boost(compute_gradients)
+        model.objective_state = state
+
+    def _evaluate(self, custom: Callable[..., Any] | None) -> list[tuple[str, str, float]]:
+        results = []
+        for name, index in self._evaluated:
+            values = [(metric.name, metric.evaluate(self._spreads[index])) for metric in self._metrics]
+            if custom is not None:
+                values += self._customs[index].evaluate(custom, None if self._custom_objective else self._objective)
+            results += [(name, metric, value) for metric, value in values]
+        return results
+
+    @contextlib.contextmanager
+    def _timed(self, phase: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[phase] += time.perf_counter() - start

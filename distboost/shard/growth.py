@@ -1,0 +1,227 @@
+"""A worker's side of growing a tree.
+
+Each shard builds histograms of its own rows for all features, and then searches its own slice of the features over the
+rows of all shards. Histograms therefore pass from worker to worker, and only the best splits go to the driver.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distboost.data.binned import BinnedRows
+from distboost.shard.barrier import cancel, make_barrier
+from distboost.shard.partition import Partition, RowSample, add_leaves, choose_rows, make_partition
+from distboost.shard.shard import Holding, Shard
+from distboost.shard.steps import Table, all_steps, build_step, search_step
+from distboost.tree.columns import tree_features
+from distboost.tree.frontier import Frontier, Room, advance, make_frontier, pick, plant
+from distboost.tree.layout import Layout, make_layout
+from distboost.tree.rules import Rules
+from distboost.tree.search import make_searcher
+from distboost.tree.task import Task
+from distboost_actors import Worker
+
+_ALL_ROWS = np.zeros(0, np.bool_)
+
+
+class Setup(NamedTuple):
+    """What stays the same from tree to tree."""
+
+    rules: Rules
+    colsample_bytree: float
+    room: Room
+    shard_counts: tuple[int, ...]  # of each worker
+
+
+class Order(NamedTuple):
+    """The driver's request for one tree."""
+
+    first_output: int
+    task: Task
+    sample: RowSample
+
+
+def set_up(shard: Shard, setup: Setup) -> None:
+    shard.state["setup"] = setup
+
+
+def grow_alone(worker: Worker, shards: list[Shard], order: Order) -> Frontier:
+    """Grow the whole tree, on the only worker."""
+    return _growth(worker, shards, order).take_all_steps()
+
+
+def begin(worker: Worker, shards: list[Shard], order: Order) -> np.ndarray:
+    """Search the root. This and `proceed` return the worker's best splits."""
+    return _growth(worker, shards, order).take_step(None)
+
+
+def proceed(worker: Worker, shards: list[Shard], picked: np.ndarray) -> np.ndarray:
+    return shards[0].state["growth"].take_step(picked)
+
+
+def add_grown_tree(shard: Shard, picked: np.ndarray | None, values: np.ndarray) -> None:
+    """Add the leaves of the tree just grown to all margins. `picked` holds any splits that the shard has yet to see."""
+    growth: Growth = shard.state["growth"]
+    frontier, order = growth.frontiers[shard.state["seat"]], growth.order
+    if picked is not None:
+        advance(frontier, picked, growth.setup.rules, order.task.units)
+    node_count = int(frontier.state["nodes"][0])
+    for part in shard.parts:
+        holding, margins = part.holding, part.margins[order.first_output : order.first_output + values.shape[1]]
+        partition, bins, grown_here = (
+            partition_of(holding, growth.room.nodes),
+            holding.binned.bins,
+            part is shard.training,
+        )
+        add_leaves(
+            partition, frontier.nodes, node_count, values, bins, holding.cuts, holding.packing, margins, grown_here
+        )
+
+
+def partition_of(holding: Holding, nodes: int) -> Partition:
+    if "partition" not in holding.scratch or len(holding.scratch["partition"].ranges) < nodes:
+        holding.scratch["partition"] = make_partition(holding.block.rows, nodes)
+    return holding.scratch["partition"]
+
+
+def _growth(worker: Worker, shards: list[Shard], order: Order) -> "Growth":
+    setup, holding = shards[0].state["setup"], shards[0].training.holding
+    growth = holding.scratch.get("growth")
+    if growth is None or not growth.suits(setup, holding):
+        growth = holding.scratch["growth"] = Growth(worker, setup, holding)
+    growth.start(shards, setup, order)
+    return growth
+
+
+class Growth:
+    """The memory in which a worker's threads grow trees, and the tree in hand."""
+
+    def __init__(self, worker: Worker, setup: Setup, holding: Holding) -> None:
+        self.worker, self.room, self.shard_counts = worker, setup.room, setup.shard_counts
+        self.cuts, self.packing = holding.cuts, holding.packing
+        self.first_searchers = np.cumsum([0, *setup.shard_counts])
+        self.seats = range(setup.shard_counts[worker.rank])
+        self.whole_layout = self._lay_out(np.ones(len(self.cuts.categorical), np.bool_))
+        room, bins = self.room, int(self.whole_layout.slices[-1])
+        # Slices end at the edge of a column, so one can exceed its share by the widest column.
+        slice_bins = min(bins, bins // sum(setup.shard_counts) + max(256, int(self.packing.radix.max(initial=0))))
+        first = int(self.first_searchers[worker.rank])
+        self.frontiers = [make_frontier(room) for _ in self.seats]
+        self.searchers = [
+            make_searcher(first + seat, self.cuts, room.slots, room.outputs, slice_bins) for seat in self.seats
+        ]
+        self.table = Table(
+            built=np.zeros((len(self.seats), room.jobs, room.outputs, bins, 2), np.int64),
+            root_sums=np.zeros((len(self.seats), room.outputs, 2), np.int64),
+            found=np.zeros((len(self.seats), 2 * room.jobs, self.frontiers[0].nodes.splits.shape[1]), np.int64),
+        )
+
+    def suits(self, setup: Setup, holding: Holding) -> bool:
+        return (self.room, self.shard_counts) == (setup.room, setup.shard_counts) and self.cuts is holding.cuts
+
+    def start(self, shards: list[Shard], setup: Setup, order: Order) -> None:
+        self.setup, self.order, self.layout = setup, order, self.whole_layout
+        if setup.colsample_bytree < 1:
+            self.layout = self._lay_out(
+                tree_features(setup.colsample_bytree, order.task.column_key, setup.rules.feature_weights)
+            )
+        self._rows = []
+        for seat, shard in enumerate(shards):
+            shard.state.update(growth=self, seat=seat)
+            holding, mask = shard.training.holding, shard.selections[0].rows
+            gradients = shard.gradients[order.first_output : order.first_output + self.room.outputs]
+            self._rows.append(
+                _Rows(
+                    partition_of(holding, self.room.nodes),
+                    holding.binned.bins,
+                    gradients.reshape(self.room.outputs, -1),
+                    holding.block.first_row,
+                    _ALL_ROWS if mask is None else mask,
+                )
+            )
+
+    def take_all_steps(self) -> Frontier:
+        barrier = make_barrier()
+        shared = self.layout, self.cuts, self.packing, self.setup.rules, self.order.task
+
+        def run(seat: int) -> None:
+            self._plant(seat)
+            rows, frontier, searcher = self._rows[seat], self.frontiers[seat], self.searchers[seat]
+            all_steps(seat, self.table, barrier, frontier, rows.partition, searcher, rows.bins, rows.gradients, *shared)
+
+        self.worker.team.map(run, self.seats, cancel=lambda: cancel(barrier))
+        return self.frontiers[0]
+
+    def take_step(self, picked: np.ndarray | None) -> np.ndarray:
+        table, rules, task, features = (
+            self.table,
+            self.setup.rules,
+            self.order.task,
+            (self.layout, self.cuts, self.packing),
+        )
+
+        def build(seat: int) -> None:
+            rows, frontier = self._rows[seat], self.frontiers[seat]
+            if picked is None:
+                self._plant(seat)
+            else:
+                advance(frontier, picked, rules, task.units)
+            build_step(seat, table, frontier, rows.partition, rows.bins, rows.gradients, *features, task.units)
+
+        def search(seat: int) -> None:
+            search_step(seat, table, sources, self.frontiers[seat], self.searchers[seat], *features, rules, task)
+
+        self.worker.team.map(build, self.seats)
+        jobs, sources = int(self.frontiers[0].state["jobs"][0]), len(self.seats)
+        if self.worker.size > 1:
+            self._sum_across_workers(jobs)
+            sources = 1
+        self.worker.team.map(search, self.seats)
+        return best_of(table.found[:, : 2 * jobs])
+
+    def _sum_across_workers(self, jobs: int) -> None:
+        """Leave, in the table's first entry, the global sums of the slices that this worker searches."""
+        built, root_sums = self.table.built[:, :jobs, :, : self.layout.slices[-1]], self.table.root_sums
+        if len(self.seats) > 1:
+            ends = [built.shape[3] * seat // len(self.seats) for seat in range(len(self.seats) + 1)]
+            self.worker.team.map(lambda seat: _add_into_first(built[..., ends[seat] : ends[seat + 1], :]), self.seats)
+        edges, own_sums = self.layout.slices[self.first_searchers], root_sums.sum(axis=0)
+        slices = [built[0, ..., edges[rank] : edges[rank + 1], :] for rank in range(self.worker.size)]
+        own = slices[self.worker.rank]
+        messages = [None if part is own else (np.ascontiguousarray(part), own_sums) for part in slices]
+        root_sums[0] = own_sums
+        for message in self.worker.all_to_all(messages):
+            if message is not None:
+                own += message[0]
+                root_sums[0] += message[1]
+
+    def _plant(self, seat: int) -> None:
+        rows = self._rows[seat]
+        plant(self.frontiers[seat])
+        choose_rows(rows.partition, rows.gradients.shape[1] // 2, rows.first_row, self.order.sample, rows.eligible)
+
+    def _lay_out(self, in_tree: np.ndarray) -> Layout:
+        return make_layout(self.cuts, self.packing, in_tree, sum(self.shard_counts))
+
+
+def best_of(found: np.ndarray) -> np.ndarray:
+    """The winners among [searchers, rows, split row], as [1, rows, split row]."""
+    found = np.ascontiguousarray(found)
+    if len(found) == 1:
+        return found
+    picked = np.empty((1, *found.shape[1:]), np.int64)
+    pick(found, picked)
+    return picked
+
+
+def _add_into_first(parts: np.ndarray) -> None:
+    for part in parts[1:]:
+        parts[0] += part
+
+
+class _Rows(NamedTuple):
+    partition: Partition
+    bins: BinnedRows
+    gradients: np.ndarray
+    first_row: int
+    eligible: np.ndarray

@@ -1,0 +1,87 @@
+"""Operations that numba lacks, in LLVM's generic instructions so that they compile for any CPU.
+
+Addresses are plain integers: the histogram loop has no registers to spare for the shapes and strides of arrays.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+_I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_PAIR = ir.VectorType(_I64, 2)
+
+yield_processor = types.ExternalFunction("sched_yield", types.int32())
+sleep_microseconds = types.ExternalFunction("usleep", types.int32(types.uint32))
+
+
+@intrinsic
+def address(_: Any, array: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(context.make_array(signature.args[0])(context, builder, args[0]).data, _I64)
+
+    return types.int64(array), generate
+
+
+@intrinsic
+def prefetch(_: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = _I8.as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [pointer, _I32, _I32, _I32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(args[0], pointer), _I32(0), _I32(3), _I32(1)])
+
+    return types.void(types.int64), generate
+
+
+@intrinsic
+def load_byte(_: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.load(builder.inttoptr(args[0], _I8.as_pointer())), _I64)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def load_four_bytes(_: Any, at: Any) -> Any:
+    """Four neighbouring bytes by one load, which leaves the load units to the histogram."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word = builder.load(builder.inttoptr(args[0], _I32.as_pointer()), align=1)
+        parts = [builder.zext(builder.and_(builder.lshr(word, _I32(8 * i)), _I32(255)), _I64) for i in range(4)]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(types.int64, 4)(types.int64), generate
+
+
+@intrinsic
+def add_to_bin(_: Any, histogram: Any, position: Any, gradient: Any, hessian: Any) -> Any:
+    """Add to both halves of a bin with one vector addition."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pair = builder.insert_element(ir.Constant(_PAIR, ir.Undefined), args[2], _I32(0))
+        pair = builder.insert_element(pair, args[3], _I32(1))
+        pointer = builder.gep(builder.inttoptr(args[0], _PAIR.as_pointer()), [args[1]])
+        builder.store(builder.add(builder.load(pointer, align=8), pair), pointer, align=8)
+
+    return types.void(types.int64, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def atomic_increment(_: Any, at: Any) -> Any:
+    """Add one to an int64 and return the result, having published all earlier writes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[0], _I64.as_pointer())
+        return builder.add(builder.atomic_rmw("add", pointer, _I64(1), "acq_rel"), _I64(1))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def atomic_load(_: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(builder.inttoptr(args[0], _I64.as_pointer()), "acquire", 8)
+
+    return types.int64(types.int64), generate

@@ -1,0 +1,102 @@
+"""The steps of growing a tree, as each shard's thread takes them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distboost.data.binned import BinnedRows, Cuts, Packing
+from distboost.jit import lean_kernel
+from distboost.shard.barrier import meet
+from distboost.shard.histogram import build_histogram
+from distboost.shard.partition import Partition, has_rows, place_of, split_rows
+from distboost.tree.frontier import Frontier, advance
+from distboost.tree.layout import Layout
+from distboost.tree.nodes import SUMS
+from distboost.tree.rules import Rules
+from distboost.tree.search import Searcher, search_jobs
+from distboost.tree.task import Task
+
+
+class Table(NamedTuple):
+    """What the threads of a worker share. Each writes only its own entry."""
+
+    built: np.ndarray  # int64[shards, jobs, outputs, bins, 2]
+    root_sums: np.ndarray  # int64[shards, outputs, 2]
+    found: np.ndarray  # int64[shards, 2 * jobs, split row]
+
+
+@lean_kernel
+def build_step(
+    seat: int,
+    table: Table,
+    frontier: Frontier,
+    partition: Partition,
+    bins: BinnedRows,
+    gradients: np.ndarray,
+    layout: Layout,
+    cuts: Cuts,
+    packing: Packing,
+    units: np.ndarray,
+) -> None:
+    """Apply the last splits to a shard's rows and build the jobs' histograms. `gradients` is [outputs, 2 * rows]."""
+    nodes = frontier.nodes
+    for job in range(frontier.state[0]["jobs"]):
+        node = frontier.jobs[job, 0]
+        if not has_rows(partition, node):
+            split_rows(partition, nodes, np.int64(nodes.info[node]["parent"]), bins, cuts, packing)
+        for output in range(len(units)):
+            rows, histogram = partition.order[place_of(partition, nodes, node)], table.built[seat, job, output]
+            sums = build_histogram(bins, layout, rows, gradients[output], units[output], histogram)
+            if node == 0:
+                table.root_sums[seat, output, 0], table.root_sums[seat, output, 1] = sums
+
+
+@lean_kernel
+def search_step(
+    seat: int,
+    table: Table,
+    sources: int,
+    frontier: Frontier,
+    searcher: Searcher,
+    layout: Layout,
+    cuts: Cuts,
+    packing: Packing,
+    rules: Rules,
+    task: Task,
+) -> None:
+    """Search one slice of the sum of the table's first `sources` entries."""
+    if frontier.jobs[0, 0] == 0:
+        for i in range(2 * len(task.units)):
+            total = 0
+            for source in range(sources):
+                total += table.root_sums[source, i >> 1, i & 1]
+            frontier.nodes.splits[0, SUMS + i] = total
+    search_jobs(searcher, table.built[:sources], frontier, layout, cuts, packing, rules, task, table.found[seat])
+
+
+@lean_kernel
+def all_steps(
+    seat: int,
+    table: Table,
+    barrier: np.ndarray,
+    frontier: Frontier,
+    partition: Partition,
+    searcher: Searcher,
+    bins: BinnedRows,
+    gradients: np.ndarray,
+    layout: Layout,
+    cuts: Cuts,
+    packing: Packing,
+    rules: Rules,
+    task: Task,
+) -> None:
+    """A whole tree in one call, for when all shards are in this process."""
+    shards = len(table.built)
+    while frontier.state[0]["jobs"]:
+        build_step(seat, table, frontier, partition, bins, gradients, layout, cuts, packing, task.units)
+        if not meet(barrier, shards):
+            return
+        search_step(seat, table, shards, frontier, searcher, layout, cuts, packing, rules, task)
+        if not meet(barrier, shards):
+            return
+        advance(frontier, table.found, rules, task.units)

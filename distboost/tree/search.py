@@ -1,0 +1,193 @@
+"""Finding the best split of nodes among one slice of the features. The result is a pure function of the histograms."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distboost.data.binned import Cuts, Packing
+from distboost.jit import formula, routine
+from distboost.tree import candidates
+from distboost.tree.columns import Choice, choose_for_node, make_choice
+from distboost.tree.frontier import Frontier, can_split
+from distboost.tree.layout import Layout
+from distboost.tree.nodes import (
+    CODES_GO_LEFT,
+    DEFAULT_LEFT,
+    FEATURE,
+    GAIN,
+    POSITION,
+    SUMS,
+    Nodes,
+    beats,
+    codes_start,
+    left_sums_start,
+)
+from distboost.tree.rules import Rules, leaf_weight, score
+from distboost.tree.task import Task
+
+# A gain is a difference of scores, and below this share of them it is rounding error.
+_RELATIVE_NOISE = 1e-14
+
+
+class Searcher(NamedTuple):
+    """The private memory of one slice's search."""
+
+    position: int  # among all searchers
+    kept: np.ndarray  # int64[slots, outputs, bins of the slice, 2]: summed histograms, kept for subtraction
+    unshared: np.ndarray  # int64[outputs, 256, 2]: one feature's bins, taken out of a shared column
+    sides: np.ndarray  # int64[outputs, 2, candidates]
+    work: np.ndarray  # float64[3, candidates]
+    choice: Choice
+
+
+def make_searcher(position: int, cuts: Cuts, slots: int, outputs: int, slice_bins: int) -> Searcher:
+    most_bins = int(np.diff(cuts.starts).max(initial=0))
+    # Not a multiple of 4 kB, at which loads from one row would wait for stores to another.
+    room = 2 * most_bins // 8 * 8 + 72
+    kept = np.zeros((slots, outputs, slice_bins, 2), np.int64)
+    scratch = np.zeros((outputs, 256, 2), np.int64), np.zeros((outputs, 2, room), np.int64), np.zeros((3, room))
+    return Searcher(position, kept, *scratch, make_choice(len(cuts.categorical), most_bins))
+
+
+@formula
+def search_jobs(
+    searcher: Searcher,
+    built: np.ndarray,
+    frontier: Frontier,
+    layout: Layout,
+    cuts: Cuts,
+    packing: Packing,
+    rules: Rules,
+    task: Task,
+    found: np.ndarray,
+) -> None:
+    """Sum `built[shard, job]` over the shards, derive the siblings, and write two rows of `found` for each job."""
+    nodes = frontier.nodes
+    first, last = layout.slices[searcher.position], layout.slices[searcher.position + 1]
+    for job in range(frontier.state[0]["jobs"]):
+        node, sibling = frontier.jobs[job, 0], frontier.jobs[job, 1]
+        sibling_slot = nodes.info[sibling]["slot"] if sibling >= 0 else -1
+        _sum_and_subtract(built, job, first, last, searcher.kept, nodes.info[node]["slot"], sibling_slot)
+        for side in range(2 if sibling >= 0 else 1):
+            node, split = frontier.jobs[job, side], found[2 * job + side]
+            for column in range(left_sums_start(len(task.units))):
+                split[column] = nodes.splits[node, column]
+            if can_split(nodes, node, rules, task.units):
+                choose_for_node(searcher.choice, layout.in_tree, nodes, node, rules, task.column_key)
+                _search_node(searcher, nodes, node, layout, cuts, packing, rules, task, split)
+
+
+@formula
+def _sum_and_subtract(
+    built: np.ndarray, job: int, first: int, last: int, kept: np.ndarray, slot: int, sibling_slot: int
+) -> None:
+    count = np.uint64(2 * (last - first))
+    for output in range(kept.shape[1]):
+        total = kept[slot, output].flat
+        for shard in range(len(built)):
+            part = built[shard, job, output, first:last].flat
+            for i in range(count):
+                total[i] = total[i] + part[i] if shard else part[i]
+        if sibling_slot >= 0:
+            sibling = kept[sibling_slot, output].flat
+            for i in range(count):
+                sibling[i] -= total[i]
+
+
+@formula
+def _search_node(
+    searcher: Searcher,
+    nodes: Nodes,
+    node: int,
+    layout: Layout,
+    cuts: Cuts,
+    packing: Packing,
+    rules: Rules,
+    task: Task,
+    split: np.ndarray,
+) -> None:
+    first, last = layout.slices[searcher.position], layout.slices[searcher.position + 1]
+    sides, scores, units, penalty = searcher.sides, searcher.work[0], task.units, rules.penalty
+    parent_score = 0.0
+    for output in range(len(units)):
+        g, h = split[SUMS + 2 * output] * units[output, 0], split[SUMS + 2 * output + 1] * units[output, 1]
+        weight = leaf_weight(g, h, penalty, nodes.bounds[node, output, 0], nodes.bounds[node, output, 1])
+        parent_score += score(g, h, weight, penalty)
+    floor = candidates.gain_bits(max(task.least_gain, _RELATIVE_NOISE * abs(parent_score)), 0.0)
+
+    for feature in range(len(layout.offset)):
+        count = cuts.starts[feature + 1] - cuts.starts[feature]
+        if not (
+            searcher.choice.allowed[feature] and first <= layout.offset[feature] < last and packing.radix[feature] > 1
+        ):
+            continue
+        bins = searcher.kept[nodes.info[node]["slot"]]
+        start = layout.offset[feature] - first
+        if layout.span[feature] != packing.radix[feature]:
+            _unshare(
+                bins, start, layout.span[feature], packing.stride[feature], packing.radix[feature], searcher.unshared
+            )
+            bins, start = searcher.unshared, 0
+        sign = 0
+        if not cuts.categorical[feature]:
+            sign = rules.monotone[feature]
+            listed = candidates.list_thresholds(bins, start, count, split, sides)
+        elif count < rules.max_cat_to_onehot:
+            listed = candidates.list_single_categories(bins, start, count, split, sides)
+        else:
+            keys, orders = searcher.choice.keys, searcher.choice.orders
+            candidates.sort_categories(bins, start, count, split, units, penalty, keys, orders)
+            longest = min(count, rules.max_cat_threshold) - 1
+            listed = candidates.list_category_runs(bins, start, count, orders[0], longest, sides)
+        if rules.clipped or len(units) > 1:
+            candidates.score_fully(sides, listed, split, units, penalty, nodes.bounds[node], sign, searcher.work)
+        else:
+            candidates.score_plainly(sides, listed, split, units, penalty, scores)
+        gain = candidates.largest_gain(scores, listed, parent_score)
+        if gain > floor and beats(gain, feature, split):
+            winner = 0
+            while candidates.gain_bits(scores[winner], parent_score) != gain:
+                winner += 1
+            split[GAIN], split[FEATURE] = gain, feature
+            if cuts.categorical[feature]:
+                single = count < rules.max_cat_to_onehot
+                _record_categories(split, sides, winner, listed, single, searcher.choice.orders[0], count)
+            else:
+                split[DEFAULT_LEFT] = winner >= count
+                split[POSITION] = winner + 1 if winner < count else 2 * count - 1 - winner
+                _record_left_sums(split, sides, winner, True)
+
+
+@routine
+def _unshare(bins: np.ndarray, start: int, span: int, stride: int, radix: int, unshared: np.ndarray) -> None:
+    for output in range(len(bins)):
+        for digit in range(radix):
+            g = h = 0
+            for run in range(start + digit * stride, start + span, stride * radix):
+                for code in range(np.uint64(run), np.uint64(run + stride)):
+                    g += bins[output, code, 0]
+                    h += bins[output, code, 1]
+            unshared[output, digit, 0], unshared[output, digit, 1] = g, h
+
+
+@routine
+def _record_categories(
+    split: np.ndarray, sides: np.ndarray, winner: int, listed: int, single: bool, order: np.ndarray, count: int
+) -> None:
+    codes = split[codes_start(len(sides)) :]
+    from_tail = not single and winner >= listed // 2
+    if single:
+        split[POSITION], split[DEFAULT_LEFT], codes[0] = 1, winner % 2 == 0, winner // 2
+    else:
+        split[POSITION], split[DEFAULT_LEFT] = winner % (listed // 2) + 1, not from_tail
+        for rank in range(split[POSITION]):
+            codes[rank] = order[count - 1 - rank if from_tail else rank]
+    split[CODES_GO_LEFT] = from_tail
+    _record_left_sums(split, sides, winner, from_tail)
+
+
+@formula
+def _record_left_sums(split: np.ndarray, sides: np.ndarray, winner: int, is_left: bool) -> None:
+    for i in range(2 * len(sides)):
+        side = sides[i >> 1, i & 1, winner]
+        split[left_sums_start(len(sides)) + i] = side if is_left else split[SUMS + i] - side
