@@ -1,0 +1,85 @@
+"""`--config FILE.toml`: any of a command's options, from a file. The command line wins."""
+
+import tomllib
+from typing import Any
+
+import click
+
+from distboost import files
+from distboost.cli.values import Assignment
+from distboost.errors import ParameterError
+
+
+def config_path() -> list[str]:
+    """The config file in use, if any."""
+    return click.get_current_context().meta.get("config_path", [])
+
+
+def config_params() -> dict[str, Any]:
+    """Its [params] table. That is kept apart, since -p overrides single entries rather than the whole."""
+    return click.get_current_context().meta.get("config_params", {})
+
+
+def _load(ctx: click.Context, config_option: click.Parameter, path: str | None) -> None:
+    if path is None:
+        return
+    try:
+        document = tomllib.loads(files.read_bytes(path).decode("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise ParameterError(f"{files.shown(path)} is not valid TOML: {error}.") from None
+    options = {_key(each): each for each in ctx.command.params if each is not config_option}
+    ctx.meta["config_path"], ctx.default_map = [path], {}
+    for written, value in document.items():
+        where = f"{written} in {files.shown(path)}"
+        if (option := options.get(written.replace("_", "-"))) is None:
+            raise ParameterError(f"{where} is not an option of distboost {ctx.command.name}.{_hint(written, options)}")
+        if option.name in ctx.default_map:
+            raise ParameterError(f"{where} is set twice.")
+        if option.name == "params":
+            ctx.meta["config_params"] = _table(value, where)
+        else:
+            ctx.default_map[option.name] = _as_typed(value, option, where)
+
+
+def _key(option: click.Parameter) -> str:
+    return "params" if option.name == "params" else max(option.opts, key=len).lstrip("-")
+
+
+def _hint(key: str, options: dict[str, click.Parameter]) -> str:
+    from distboost.params.declarations import DECLARATIONS
+    from distboost.params.suggest import suggestion
+
+    if "params" in options and any(key in (name, *declared.aliases) for name, declared in DECLARATIONS.items()):
+        return " Parameters go under [params]."
+    return suggestion(key, options)
+
+
+def _as_typed(value: Any, option: click.Parameter, where: str) -> Any:
+    """As it would stand on the command line, so that it gets the same checks: click would cut the number 2.5 to 2."""
+    if isinstance(option.type, Assignment):
+        return [(name, _text(each, where)) for name, each in _table(value, where).items()]
+    if option.multiple or option.nargs == -1:
+        return [_text(each, where) for each in (value if isinstance(value, list) else [value])]
+    return _text(value, where)
+
+
+def _table(value: Any, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ParameterError(f"{where} must be a table of names and values.")
+    return value
+
+
+def _text(value: Any, where: str) -> str:
+    if isinstance(value, list | dict):
+        raise ParameterError(f"{where} takes a single value here, not {value!r}.")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+config_option = click.option(
+    "--config",
+    metavar="FILE.toml",
+    is_eager=True,
+    expose_value=False,
+    callback=_load,
+    help="Read any of these options from a file. The command line wins.",
+)

@@ -1,0 +1,66 @@
+"""`distboost inspect` and `distboost report`."""
+
+import click
+
+from distboost import files
+from distboost.cli import sections
+from distboost.cli.command import Values
+from distboost.cli.printing import echo, echo_table, show
+from distboost.cli.program import log
+from distboost.destinations import check_outputs
+from distboost.errors import ModelError
+
+SHOWN_FEATURES = 100
+
+
+@click.command()
+@click.argument("model")
+@sections.json_option
+def inspect(model: str, as_json: bool) -> None:
+    """Show what a model or checkpoint is, and whether it is sound.
+
+    Fails if the file is damaged or its checksum does not match.
+    """
+    from distboost.report.facts import facts_of, read_model_file
+
+    facts = facts_of(*read_model_file(model))
+    show(facts, _show_facts, as_json)
+    if facts["checksum"] == "bad":
+        raise ModelError(f"The checksum of {files.shown(model)} does not match.")
+
+
+@click.command()
+@click.argument("model")
+@click.option("--output", "-o", metavar="FILE.html", help="Default: MODEL's path with .html added.")
+def report(model: str, output: str | None) -> None:
+    """Write a page with MODEL's learning curves, importances, parameters and first tree.
+
+    It is a single HTML file, which loads nothing else and runs no script.
+    """
+    from distboost.report.facts import read_model_file
+    from distboost.report.page import render
+
+    folder, name = files.split(model)
+    output = output or files.join(folder, f"{name}.html")
+    page = render(*read_model_file(model), title=name)
+    check_outputs({"--output": output}, [model])
+    files.write_atomically(output, page.encode())
+    log.info("Wrote %s", files.shown(output))
+
+
+def _show_facts(facts: Values) -> None:
+    from distboost.report.facts import overview
+
+    features = [
+        (each["name"], f"{each['categories']:,} categories" if each["categories"] else each["type"])
+        for each in facts["features"][:SHOWN_FEATURES]
+    ]
+    if hidden := len(facts["features"]) - len(features):
+        features.append(("...", f"and {hidden:,} more, which --json lists"))
+    echo_table(overview(facts))
+    tables = {"Parameters": facts["params"].items(), "Features": features, "Attributes": facts["attributes"].items()}
+    for heading, rows in tables.items():
+        if rows:
+            echo()
+            echo(heading)
+            echo_table(rows, indent="  ")

@@ -1,0 +1,54 @@
+"""`distboost train --dry-run`. Unlike the other modules here, it is imported only when it is needed."""
+
+import math
+from typing import Any
+
+from distboost.cli.command import Values
+from distboost.cli.printing import count, echo, echo_table
+from distboost.data.dataset import describe
+from distboost.data.matrix import DMatrix
+from distboost.data.memory import estimate_bytes
+from distboost.engine.classes import with_classes
+from distboost.engine.cluster import Cluster
+from distboost.objectives.registry import make_objective
+from distboost.training.request import params_over, read_base
+from distboost.workers import Workers
+
+SHOWN_COLUMNS = 1000
+
+
+def preview(
+    matrix: DMatrix, sets: dict[str, DMatrix], given: dict[str, Any], workers: Workers, xgb_model: str | None
+) -> Values:
+    base, _ = read_base(xgb_model)
+    params = params_over(base, given)
+    scan = Cluster(workers).scan
+    dataset = describe(matrix, scan, base.schema if base else None, extend=base is not None)
+    schema = dataset.schema
+    params = with_classes(params.for_features(schema.feature_names, schema.feature_count), schema.class_names)
+    outputs = make_objective(params).outputs(max(dataset.label_columns, 1))
+    others = {name: describe(each, scan, schema) for name, each in sets.items() if each is not matrix}
+    return {
+        "rows": dataset.rows,
+        "features": schema.feature_count,
+        "evaluation_rows": {name: each.rows for name, each in others.items()},
+        "objective": params.objective,
+        "columns": [column._asdict() for column in dataset.columns],
+        "classes": dataset.class_counts(scan),
+        "estimated_bytes": sum(estimate_bytes(each, outputs) for each in (dataset, *others.values())),
+    }
+
+
+def show_preview(found: Values) -> None:
+    columns, rows = found["columns"], found["rows"]
+    echo_table([("Column", "Role", "Type"), *(column.values() for column in columns[:SHOWN_COLUMNS])])
+    if len(columns) > SHOWN_COLUMNS:
+        echo(f"... and {len(columns) - SHOWN_COLUMNS:,} more, which --json lists.")
+    if classes := found["classes"]:
+        echo()
+        echo_table([("Class", "Rows", "Share"), *((name, f"{n:,}", f"{n / rows:.1%}") for name, n in classes.items())])
+    echo()
+    echo(f"{count(rows, 'row')} and {count(found['features'], 'feature')} to train on, with {found['objective']}.")
+    for name, size in found["evaluation_rows"].items():
+        echo(f"{count(size, 'row')} to evaluate on, as {name}.")
+    echo(f"The data needs about {math.ceil(found['estimated_bytes'] / 1e6):,} MB of memory over all workers.")

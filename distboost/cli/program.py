@@ -1,0 +1,95 @@
+"""How a command speaks and ends: notices and warnings as plain lines, and any expected failure as one line."""
+
+import logging
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import click
+
+from distboost.errors import DistboostError
+
+INTERRUPTED = 128 + signal.SIGINT
+
+log = logging.getLogger("distboost")
+
+
+class Program(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with _plain_messages(), _unwinding_on_sigterm():
+                return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # as after `| head`; click ends quietly
+        except click.UsageError as error:
+            _fail(error.format_message(), error.exit_code)
+        except (DistboostError, ImportError) as error:
+            _fail(str(error))
+        except OSError as error:
+            _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        except MemoryError:
+            _fail("Out of memory. Use more machines, or a smaller max_bin or max_depth.")
+        except KeyboardInterrupt:
+            _fail("Interrupted.", INTERRUPTED)
+
+
+def say(text: str) -> None:
+    """Write a line on stderr, above the progress bar if one is showing."""
+    from tqdm import tqdm
+
+    tqdm.write(printable(text), file=sys.stderr)
+
+
+def hush(ctx: click.Context, option: click.Parameter, quiet: bool) -> None:
+    if quiet:
+        log.setLevel(logging.WARNING)
+
+
+def is_hushed() -> bool:
+    return not log.isEnabledFor(logging.INFO)
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, and must not start new lines or steer the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    say(f"Error: {' '.join(message.splitlines())}")
+    sys.exit(status)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextmanager
+def _plain_messages() -> Iterator[None]:
+    handler, level = _Notices(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *where: say(f"Warning: {message}")
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """By default SIGTERM would end Python on the spot, and leave half-written files behind."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,143 @@
+"""`distboost train`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+import distboost as db
+from distboost import files
+from distboost.cli import sections
+from distboost.cli.command import Command, Section, Values, option
+from distboost.cli.config import config_option, config_path
+from distboost.cli.inputs import describe_data, make_workers, read_params
+from distboost.cli.printing import count, echo, show
+from distboost.cli.program import is_hushed
+from distboost.cli.values import COUNT, DURATION, Assignment
+
+HELD_OUT = "valid"
+
+CHECKPOINTS = Section(
+    "Checkpoints",
+    "run",
+    [
+        option("--save-period", type=click.IntRange(min=0), metavar="N", help="Save every N rounds, and at the end."),
+        option("--save-name", metavar="PATTERN", help="Where. %d or %04d takes the rounds. Default: xgboost.model."),
+        option("--keep-checkpoints", type=COUNT, metavar="N", help="Delete all but the newest N."),
+        option("--resume", is_flag=True, help="Go on from the newest checkpoint, if any, up to --rounds in all."),
+        option("--overwrite", is_flag=True, help="Replace another run's checkpoints."),
+        option("--xgb-model", metavar="PATH", help="Add --rounds to this model, which may be XGBoost's."),
+        option("--max-time", type=DURATION, help="Stop cleanly after this long, as in 90s, 45m or 8h."),
+    ],
+)
+WATCHING = Section(
+    "Watching",
+    "run",
+    [
+        option("--print-every", "verbose_eval", type=COUNT, metavar="N", help="Print the metrics every N rounds."),
+        option("--log", "log_file", metavar="FILE", help="Write each round's metrics and times as a line of JSON."),
+        option("--summary", "summary_file", metavar="FILE", help="Write the best round and why the run ended as JSON."),
+    ],
+)
+
+
+@click.command(
+    cls=Command, sections=[sections.TRAINING_COLUMNS, sections.READING, sections.CLUSTER, CHECKPOINTS, WATCHING]
+)
+@sections.data_argument
+@click.option("--output", "-o", metavar="MODEL", help="The model file: JSON if its name ends in .json, else UBJSON.")
+@sections.rounds_option
+@sections.params_option
+@click.option(
+    "--eval", "evals", type=Assignment(), metavar="NAME=PATH", multiple=True, help="A set to evaluate on. Repeatable."
+)
+@click.option(
+    "--valid-fraction",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    metavar="SHARE",
+    help=f"Hold out this share of DATA as the last evaluation set, named {HELD_OUT}.",
+)
+@sections.stopping_option
+@click.option("--dry-run", is_flag=True, help="Show how DATA would be read and the memory needed. Train nothing.")
+@config_option
+@sections.json_option
+@sections.quiet_option
+def train(
+    data: tuple[str, ...],
+    output: str | None,
+    rounds: int,
+    params: tuple[tuple[str, str], ...],
+    evals: tuple[tuple[str, str], ...],
+    valid_fraction: float | None,
+    early_stopping_rounds: int | None,
+    dry_run: bool,
+    as_json: bool,
+    reading: Values,
+    cluster: Values,
+    run: Values,
+) -> None:
+    """Train a model on DATA: files, folders, globs or URIs, in Parquet, CSV, TSV, LIBSVM or Arrow.
+
+    Early stopping watches the last metric on the last evaluation set.
+    """
+    if as_json and "verbose_eval" in run:
+        raise click.UsageError("--print-every would mix its lines into the JSON. Use --log for each round's metrics.")
+    given = read_params(params)
+    if output is None and not dry_run:
+        raise click.UsageError("Missing option '--output' / '-o'.")
+    matrix, sets = _data_sets(data, evals, valid_fraction, reading)
+    if early_stopping_rounds and not sets:
+        raise click.UsageError("--early-stopping-rounds needs something to watch: add --eval or --valid-fraction.")
+    with make_workers(cluster, given) as workers:
+        if output is None or dry_run:
+            from distboost.cli.preview import preview, show_preview
+
+            show(preview(matrix, sets, given, workers, run.get("xgb_model")), show_preview, as_json)
+            return
+        _check_destinations(output, run, [matrix, *sets.values()])
+        stopping = [db.callback.EarlyStopping(early_stopping_rounds, save_best=True)] if early_stopping_rounds else []
+        summary: dict[str, Any] = {}
+        watching = {"verbose_eval": False, "progress": not is_hushed(), "summary": summary}
+        model = db.train(given, matrix, rounds, evals=sets, callbacks=stopping, workers=workers, **watching | run)
+        model.save_model(output)
+    show(summary | {"output": files.shown(output), "output_rounds": model.num_boosted_rounds()}, _show_outcome, as_json)
+
+
+def _data_sets(
+    data: Sequence[str], evals: Sequence[tuple[str, str]], valid_fraction: float | None, reading: Values
+) -> "tuple[db.DMatrix, dict[str, db.DMatrix]]":
+    whole = matrix = describe_data(data, reading)
+    names = [name for name, _ in evals] + [HELD_OUT] * bool(valid_fraction)
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise click.UsageError(f"Two evaluation sets are named {repeated[0]!r}.")
+    held_out = {}
+    if valid_fraction:
+        matrix, held_out[HELD_OUT] = whole.holdout(valid_fraction)
+    # DATA itself as an evaluation set means the rows trained on, which need not be loaded twice.
+    sets = {name: matrix if [path] == list(data) else describe_data([path], reading) for name, path in evals}
+    return matrix, sets | held_out
+
+
+def _check_destinations(output: str, run: Values, matrices: "list[db.DMatrix]") -> None:
+    from distboost.checkpoint.series import Series
+    from distboost.destinations import check_outputs
+    from distboost.training.request import DEFAULT_SAVE_NAME
+
+    outputs = {"--output": output, "--log": run.get("log_file"), "--summary": run.get("summary_file")}
+    inputs = [path for matrix in matrices for path in matrix.paths()] + config_path()
+    check_outputs(outputs, [*inputs, *filter(None, [run.get("xgb_model")])])
+    if "save_period" in run or "save_name" in run or run["resume"]:
+        series = Series(run.get("save_name", DEFAULT_SAVE_NAME))
+        for path in filter(None, [*outputs.values(), *inputs]):
+            if series.holds(path):
+                raise click.UsageError(f"{files.shown(path)} would also be a checkpoint: choose another --save-name.")
+
+
+def _show_outcome(outcome: Values) -> None:
+    rounds, kept = outcome["rounds"], outcome["output_rounds"]
+    reason = {"early_stopping": "Stopped early", "max_time": "Reached --max-time"}.get(outcome["stopped"], "Finished")
+    echo(f"{reason} after {count(rounds, 'round')}.")
+    for name, metrics in outcome["best_metrics" if kept < rounds else "metrics"].items():
+        echo("  ".join(f"{name}-{metric}: {value:.6g}" for metric, value in metrics.items()))
+    saved = f"the {count(kept, 'round')} up to the best" if kept < rounds else "the model"
+    echo(f"Saved {saved} to {outcome['output']}")

@@ -1,0 +1,76 @@
+"""What a model or checkpoint is."""
+
+from typing import Any
+
+from distboost import files
+from distboost.booster import Booster
+from distboost.checkpoint.state import ATTRIBUTE as CHECKPOINT
+from distboost.errors import ModelError
+from distboost.model.format import ModelFile, read
+from distboost.model.model import Model
+
+_CHECKSUMS = {
+    "sound": "sound",
+    "absent": "none, as in any file that XGBoost wrote",
+    "bad": "BAD: the file was damaged, or changed by another program",
+}
+
+
+def read_model_file(path: files.AnyPath) -> ModelFile:
+    try:
+        return read(files.read_bytes(path))
+    except ModelError as error:
+        raise ModelError(f"{files.shown(path)}: {error}") from None
+
+
+def facts_of(model: Model, checksum: str) -> dict[str, Any]:
+    """In a form that JSON holds."""
+    booster, schema = Booster.from_model(model), model.schema
+    return {
+        "checkpoint": CHECKPOINT in model.attributes,
+        "checksum": checksum,
+        "rounds": model.rounds,
+        "trees": len(model.trees),
+        "outputs": model.outputs,
+        "best_iteration": getattr(booster, "best_iteration", None),
+        "best_score": getattr(booster, "best_score", None),
+        "metrics": {
+            name: {metric: values[-1] for metric, values in metrics.items() if values}
+            for name, metrics in booster.evaluation_log.items()
+        },
+        "labels": schema.label_names,
+        "classes": schema.class_names,
+        "params": model.params.stored(),
+        "features": [_feature(model, index) for index in range(schema.feature_count)],
+        "attributes": booster.attributes(),
+    }
+
+
+def overview(facts: dict[str, Any]) -> list[tuple[str, str]]:
+    """The main facts in words."""
+    best, classes = facts["best_iteration"], facts["classes"] or ()
+    lines = {
+        "File": "a checkpoint, which training can resume from" if facts["checkpoint"] else "a model",
+        "Checksum": _CHECKSUMS[facts["checksum"]],
+        "Objective": facts["params"]["objective"],
+        "Rounds": f"{facts['rounds']:,}",
+        "Trees": f"{facts['trees']:,}",
+        "Features": f"{len(facts['features']):,}",
+        "Label": ", ".join(facts["labels"] or ()),
+        "Classes": ", ".join(classes) + " (positive)" * (len(classes) == 2 and facts["outputs"] == 1),
+        "Best round": "" if best is None else f"{best + 1:,} (best_iteration {best})",
+        "Best score": "" if facts["best_score"] is None else f"{facts['best_score']:.6g}",
+    }
+    for name, metrics in facts["metrics"].items():
+        lines |= {f"Last {name}-{metric}": f"{value:.6g}" for metric, value in metrics.items()}
+    return [(name, text) for name, text in lines.items() if text]
+
+
+def _feature(model: Model, index: int) -> dict[str, Any]:
+    schema = model.schema
+    kind = "category" if schema.is_categorical(index) else "number"
+    return {
+        "name": model.feature_name(index),
+        "type": kind,
+        "categories": len(schema.categories.get(index, ())) or None,
+    }

@@ -1,0 +1,116 @@
+"""The columns that each kind of prediction writes."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from distboost.data.batch import Batch, Block, Targets
+from distboost.errors import ModelError, ParameterError
+from distboost.model.model import Model
+from distboost.model.outputs import Request, predict_batch
+from distboost.scoring import classes
+
+KINDS = ("value", "probability", "class", "margin", "leaf", "contribution", "interaction")
+MAX_COLUMNS = 100_000
+PREDICTION = "prediction"
+
+_REQUESTS = {"contribution": "contribs", "interaction": "interactions", "probability": "value"}
+_PREDICTING_CLASSES = ("multi:softmax", "binary:hinge")
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Turns blocks of rows into tables. It travels to the workers."""
+
+    model: Model
+    kind: str
+    iteration_range: tuple[int, int]
+
+    def width(self) -> int:
+        """The number of predicted columns. Predicting no rows also shows whether the request suits the model."""
+        model, features = self.model, self.model.schema.feature_count
+        if self.kind not in KINDS:
+            raise ParameterError(f"kind must be one of {', '.join(KINDS)}, not {self.kind!r}.")
+        if self.kind in ("probability", "class") and not classes.is_classifier(model):
+            raise ModelError(f"A {model.params.objective} model predicts no {self.kind}.")
+        if self.kind == "probability" and model.params.objective == "binary:hinge":
+            raise ModelError("A binary:hinge model predicts no probability.")
+        width = self._numbers(Batch(0, np.empty((0, features), np.float32), Targets(0))).shape[1]
+        if width > MAX_COLUMNS:
+            raise ParameterError(
+                f"That would be {width:,} columns, and a file of predictions holds at most {MAX_COLUMNS:,}. "
+                "Booster.predict returns them as an array."
+            )
+        return width
+
+    def __call__(self, block: Block) -> pa.Table:
+        parts = [(batch.carried, self._numbers(batch)) for batch in block.batches()]
+        predicted = self._columns(np.concatenate([numbers for _, numbers in parts]))
+        carried = pa.table({}) if parts[0][0] is None else pa.Table.from_batches([each for each, _ in parts])
+        # Pickling a slice would send the whole buffer that it was cut from.
+        kept = [column.combine_chunks() for column in carried.columns]
+        return pa.table(
+            kept + [values for _, values in predicted], carried.column_names + [name for name, _ in predicted]
+        )
+
+    def _numbers(self, batch: Batch) -> np.ndarray:
+        """[rows, columns]. Classes start out as probabilities."""
+        kind = "probability" if self._is_class() else self.kind
+        from_margins = kind == "probability" and not classes.has_own_probabilities(self.model)
+        request = Request("margin" if from_margins else _REQUESTS.get(kind, kind), self.iteration_range)
+        values = predict_batch(self.model, batch, request)
+        if kind == "interaction":
+            # The bias interacts with nothing, so of its row and column only the corner is kept.
+            pairs = values[..., :-1, :-1]
+            values = np.concatenate([pairs.reshape(*pairs.shape[:-2], pairs.shape[-1] ** 2), values[..., -1, -1:]], -1)
+        values = values.reshape(len(values), math.prod(values.shape[1:]))
+        return classes.probabilities(self.model, values) if from_margins else values
+
+    def _is_class(self) -> bool:
+        return self.kind == "class" or (self.kind == "value" and self.model.params.objective in _PREDICTING_CLASSES)
+
+    def _columns(self, numbers: np.ndarray) -> list[tuple[str, pa.Array]]:
+        if self._is_class():
+            chosen = self._classes(numbers)
+            return list(zip(self._output_names(len(chosen)), chosen, strict=True))
+        values = np.ascontiguousarray(numbers.T, np.int32 if self.kind == "leaf" else np.float32)
+        columns = list(zip(self._names(len(values)), map(pa.array, values), strict=True))
+        if self.kind == "value" and self.model.schema.class_names:
+            own = classes.has_own_probabilities(self.model)
+            columns += [("class", self._classes(numbers if own else classes.probabilities(self.model, numbers))[0])]
+        return columns
+
+    def _classes(self, chances: np.ndarray) -> list[pa.Array]:
+        codes = np.ascontiguousarray(classes.likeliest(self.model, chances).T)
+        names = self.model.schema.class_names and pa.array(_class_names(self.model))
+        return [names.take(column) if names else pa.array(column) for column in codes]
+
+    def _names(self, width: int) -> list[str]:
+        model = self.model
+        if self.kind == "leaf":
+            first = model.trees_before(self.iteration_range[0])
+            return [f"leaf_{tree}" for tree in range(first, first + width)]
+        if self.kind not in ("contribution", "interaction"):
+            return self._output_names(width)
+        terms = features = [model.feature_name(feature) for feature in range(model.schema.feature_count)]
+        if self.kind == "interaction":
+            terms = [f"{first}:{second}" for first in features for second in features]
+        suffixes = [name.removeprefix(PREDICTION) for name in self._output_names(model.outputs)]
+        return [name for each in suffixes for name in (*(f"{self.kind}{each}_{term}" for term in terms), f"bias{each}")]
+
+    def _output_names(self, count: int) -> list[str]:
+        model = self.model
+        names = _class_names(model) if classes.is_multiclass(model) else model.schema.label_names or ()
+        return (
+            [PREDICTION]
+            if count == 1
+            else [f"{PREDICTION}_{name}" for name in (names if len(names) == count else range(count))]
+        )
+
+
+def _class_names(model: Model) -> list[str]:
+    """`num_class` may exceed the classes that the label had; those go by their numbers."""
+    named = model.schema.class_names or ()
+    return [*named, *map(str, range(len(named), max(model.outputs, 2)))]

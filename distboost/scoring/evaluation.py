@@ -1,0 +1,102 @@
+"""Exact metrics for any model. The workers keep each row's margins and targets, and never its features."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distboost.booster import Booster, ModelSource
+from distboost.data.batch import Batch, Block, Targets
+from distboost.data.dataset import Dataset, describe
+from distboost.data.spread import ScoredRows
+from distboost.engine.checks import check_labels
+from distboost.engine.cluster import Cluster, new_key
+from distboost.errors import ClusterError, DataError
+from distboost.metrics.registry import make_metric
+from distboost.model.model import Model
+from distboost.model.predict import add_margins
+from distboost.objectives.registry import make_objective
+from distboost.scoring.job import as_matrix, as_model, cluster_of
+from distboost.shard.dispatch import Key, Shards, SpreadSet
+from distboost.workers import Workers
+from distboost_actors import Worker
+
+
+def evaluate(
+    model: Booster | ModelSource,
+    data: Any,
+    metrics: str | Sequence[str] | None = None,
+    *,
+    workers: Workers | None = None,
+) -> dict[str, float]:
+    """Each metric over all rows of `data`. The default is the model's `eval_metric`, or else its objective's.
+
+    `data` is a DMatrix with labels, or anything that one takes if it has the label column that the model was trained on.
+    """
+    trained = as_model(model)
+    params = trained.params.updated({"eval_metric": metrics or None}, warn=False)
+    objective = make_objective(params)
+    chosen = [make_metric(name, objective) for name in params.eval_metric or [objective.default_metric]]
+    with cluster_of(workers, trained) as cluster:
+        dataset = describe(as_matrix(data), cluster.scan, trained.schema)
+        _check_shape(dataset, trained, objective.outputs(max(dataset.label_columns, 1)))
+        key = new_key("scored")
+
+        def measure() -> dict[str, float]:
+            spread = _score(cluster, key, dataset, trained)
+            check_labels(spread, objective, dataset.locate)
+            return {metric.name: metric.evaluate(spread) for metric in chosen}
+
+        try:
+            return cluster.attempt(measure)
+        finally:
+            with suppress(ClusterError):
+                cluster.forget(key)
+
+
+class _Part(NamedTuple):
+    """Stands in for a training shard that has a single set of rows."""
+
+    rows: ScoredRows
+
+    def scored(self, selection: int) -> ScoredRows:
+        return self.rows
+
+
+def _check_shape(dataset: Dataset, model: Model, outputs: int) -> None:
+    if not dataset.rows:
+        raise DataError("The data has no rows to evaluate on.")
+    if dataset.label_columns and outputs != model.outputs:
+        raise DataError(
+            f"The data has {dataset.label_columns} label columns, but the model has {model.outputs} outputs."
+        )
+    if dataset.margin_columns not in (0, model.outputs):
+        raise DataError(f"base_margin has {dataset.margin_columns} columns, but the model has {model.outputs} outputs.")
+
+
+def _score(cluster: Cluster, key: Key, dataset: Dataset, model: Model) -> SpreadSet:
+    dispatcher = cluster.dispatcher
+    blocks = dataset.blocks(dispatcher.shard_count)
+    shares = [(key, model, len(blocks), {shard: blocks[shard] for shard in shards}) for shards in dispatcher.placement]
+    dispatcher.group.call_each(_score_share, shares)
+    return SpreadSet(Shards(dispatcher, key), 0, dataset.rows)
+
+
+def _score_share(worker: Worker, key: Key, model: Model, shard_count: int, blocks: dict[int, Block]) -> None:
+    def score(shard: int) -> _Part:
+        block = blocks[shard]
+        targets, margins = zip(*((batch.targets, _margins(model, batch)) for batch in block.batches()), strict=True)
+        whole = Targets.concatenate(list(targets)), np.concatenate(margins, axis=1)
+        return _Part(ScoredRows(shard, shard_count, block.first_row, *whole))
+
+    # After a loss, the survivors still have their parts.
+    held = {part.rows.shard: part for part in worker.state.get(key, ())}
+    worker.state[key] = worker.team.map(lambda shard: held.get(shard) or score(shard), list(blocks))
+
+
+def _margins(model: Model, batch: Batch) -> np.ndarray:
+    margins = np.empty((model.outputs, batch.targets.rows))
+    margins[...] = model.start_margins()[:, None] if batch.targets.base_margin is None else batch.targets.base_margin
+    add_margins(model, batch.values, margins)
+    return margins

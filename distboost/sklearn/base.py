@@ -1,0 +1,254 @@
+"""What all the estimators share: checking input, fitting, predicting and describing the fitted model."""
+
+import json
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from distboost.booster import Booster
+from distboost.data.matrix import DMatrix
+from distboost.errors import DataError, ModelError, ParameterError
+from distboost.sklearn.custom import adapt_metrics, adapt_objective
+from distboost.sklearn.settings import Settings
+from distboost.training import train
+
+Rounds = tuple[int, int] | None
+
+ATTRIBUTE = "scikit_learn"  # where XGBoost's estimators note their kind in a model file
+
+
+class XGBModel(Settings):
+    _kind: ClassVar[str] = "regressor"
+    _default_objective: ClassVar[str] = "reg:squarederror"  # also gives a custom objective its link
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        eval_set: Sequence[tuple[Any, Any]] | None = None,
+        verbose: bool | int | None = True,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        feature_weights: Any = None,
+    ) -> Self:
+        """Train on X and y. The sets in `eval_set` are reported as validation_0, validation_1 and so on."""
+        extras = {"weight": sample_weight, "base_margin": base_margin, "feature_weights": feature_weights}
+        eval_extras = {"weight": sample_weight_eval_set, "base_margin": base_margin_eval_set}
+        return self._fit(X, y, extras, eval_set or [], eval_extras, verbose, xgb_model)
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Rounds = None,
+    ) -> np.ndarray:
+        """Predict with the rounds up to the best, if early stopping found one."""
+        return self._predict(X, iteration_range, base_margin, validate_features, output_margin=output_margin)
+
+    def apply(self, X: Any, iteration_range: Rounds = None) -> np.ndarray:
+        """The leaf that each row reaches in each tree."""
+        return self._predict(X, iteration_range, pred_leaf=True)
+
+    def get_booster(self) -> Booster:
+        check_is_fitted(self)
+        return self._booster
+
+    def evals_result(self) -> dict[str, dict[str, list[float]]]:
+        check_is_fitted(self)
+        return self.evals_result_
+
+    def save_model(self, fname: str | PathLike[str]) -> None:
+        self.get_booster().save_model(fname)
+
+    def load_model(self, fname: str | PathLike[str] | bytes | bytearray) -> None:
+        booster = Booster(model_file=fname)
+        kind = read_notes(booster).get("_estimator_type", self._kind)
+        if kind != self._kind:
+            raise ModelError(f"this model was saved by a {kind}, and {type(self).__name__} is a {self._kind}")
+        params = booster.model.params
+        self.objective, self.booster = params.objective, params.booster
+        self._adopt(booster)
+
+    @property
+    def best_iteration(self) -> int:
+        return self.get_booster().best_iteration
+
+    @property
+    def best_score(self) -> float:
+        return self.get_booster().best_score
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.get_booster().num_features()
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        names = self.get_booster().feature_names
+        if names is None:
+            raise AttributeError("feature_names_in_ exists only after fitting on named columns")
+        return np.array(names, dtype=object)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of `importance_type`: by default the gain, or the linear booster's coefficients."""
+        booster = self.get_booster()
+        kind = self.importance_type or ("weight" if booster.model.is_linear else "gain")
+        scores = booster.get_score(importance_type=kind)
+        names = map(booster.model.feature_name, range(self.n_features_in_))
+        values = np.array([scores.get(name, 0.0) for name in names], dtype=np.float32)
+        return values / (values.sum() or 1)
+
+    @property
+    def coef_(self) -> np.ndarray:
+        model = self.get_booster().model
+        if not model.is_linear:
+            raise AttributeError("coef_ exists only for booster='gblinear'.")
+        weights = model.coefficients()[:-1].T.copy()
+        return weights[0] if model.outputs == 1 else weights
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """As in XGBoost: the biases of the linear booster, and `base_score` for trees."""
+        model = self.get_booster().model
+        return (model.coefficients()[-1] if model.is_linear else model.base_score).copy()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_booster")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
+        return tags
+
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        extras: dict[str, Any],
+        eval_set: Sequence[tuple[Any, Any]],
+        eval_extras: dict[str, Sequence[Any] | None],
+        verbose: bool | int | None,
+        xgb_model: Any,
+    ) -> Self:
+        """`extras` are further arguments of the training DMatrix; `eval_extras` holds a list of each for the other sets."""
+        if y is None:
+            raise ParameterError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        earlier = _as_booster(xgb_model)
+        y, classes = self._read_target(y, earlier)
+        if extras["feature_weights"] is None:
+            extras["feature_weights"] = self.feature_weights
+        matrix = self._matrix(X, label=self._encode(y, classes), **extras)
+        evals = [
+            (self._matrix(features, label=self._encode(labels, classes), **each), f"validation_{index}")
+            for index, ((features, labels), each) in enumerate(
+                zip(eval_set, _by_set(eval_extras, len(eval_set)), strict=True)
+            )
+        ]
+        params, functions = self._training_arguments(classes)
+        history: dict[str, dict[str, list[float]]] = {}
+        booster = train(
+            params,
+            matrix,
+            self.get_num_boosting_rounds(),
+            evals=evals,
+            evals_result=history,
+            verbose_eval=verbose or False,
+            early_stopping_rounds=self.early_stopping_rounds,
+            callbacks=self.callbacks,
+            xgb_model=earlier,
+            workers=self.workers,
+            **functions,
+        )
+        notes = {"_estimator_type": self._kind} | ({} if classes is None else {"classes": classes.tolist()})
+        booster.set_attr(**{ATTRIBUTE: json.dumps(notes, default=str)})
+        self._adopt(booster, classes)
+        self.evals_result_ = history
+        return self
+
+    def _training_arguments(self, classes: np.ndarray | None) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The parameters, and the functions among them, which `train` takes as arguments of their own."""
+        params = {name: value for name, value in self.get_xgb_params().items() if value is not None}
+        functions: dict[str, Any] = {}
+        if callable(self.objective):
+            functions["obj"] = adapt_objective(params.pop("objective"))
+        params.setdefault("objective", self._default_objective)
+        metrics = params.pop("eval_metric", [])
+        metrics = [metrics] if isinstance(metrics, str) or callable(metrics) else list(metrics)
+        if named := [metric for metric in metrics if not callable(metric)]:
+            params["eval_metric"] = named
+        if custom := [metric for metric in metrics if callable(metric)]:
+            functions["custom_metric"] = adapt_metrics(custom, by_query=self._kind == "ranker")
+        return params, functions
+
+    def _read_target(self, y: Any, earlier: Booster | None) -> tuple[np.ndarray, np.ndarray | None]:
+        """The checked target, and its classes if it has any."""
+        return check_array(y, ensure_2d=False, input_name="y", estimator=self), None
+
+    def _encode(self, y: Any, classes: np.ndarray | None) -> np.ndarray:
+        return np.asarray(y)
+
+    def _adopt(self, booster: Booster, classes: np.ndarray | None = None) -> None:
+        self._booster = booster
+
+    def _matrix(self, X: Any, **extras: Any) -> DMatrix:
+        given = {name: np.asarray(value) for name, value in extras.items() if value is not None}
+        return DMatrix(
+            self._check_features(X),
+            missing=None if self.missing != self.missing else self.missing,  # NaN is no choice, so guards stay on
+            feature_types=self.feature_types,
+            enable_categorical=self.enable_categorical,
+            **given,
+        )
+
+    def _check_features(self, X: Any) -> Any:
+        """Tables pass as they are: an array could hold neither their categories nor their names."""
+        if hasattr(X, "__arrow_c_stream__") or hasattr(X, "iloc"):
+            return X
+        return check_array(X, accept_sparse="csr", ensure_all_finite="allow-nan", input_name="X", estimator=self)
+
+    def _rounds_to_use(self) -> int:
+        booster = self.get_booster()
+        best = None if booster.model.is_linear else booster.attr("best_iteration")
+        return booster.num_boosted_rounds() if best is None else int(best) + 1
+
+    def _predict(
+        self, X: Any, rounds: Rounds, base_margin: Any = None, validate_features: bool = True, **kind: bool
+    ) -> np.ndarray:
+        booster = self.get_booster()
+        matrix = self._matrix(X, base_margin=base_margin)
+        if matrix.feature_names is None and matrix.num_col() != self.n_features_in_:
+            raise DataError(
+                f"X has {matrix.num_col()} features, but {type(self).__name__} is expecting {self.n_features_in_} "
+                "features as input"
+            )
+        rounds = rounds or (0, self._rounds_to_use())
+        return booster.predict(matrix, iteration_range=rounds, validate_features=validate_features, **kind)
+
+
+def read_notes(booster: Booster) -> dict[str, Any]:
+    return json.loads(booster.attr(ATTRIBUTE) or "{}")
+
+
+def _as_booster(model: Any) -> Booster | None:
+    """A copy, which fitting may change."""
+    source = model.get_booster() if isinstance(model, XGBModel) else model
+    return None if source is None else Booster(model_file=source)
+
+
+def _by_set(extras: dict[str, Sequence[Any] | None], count: int) -> list[dict[str, Any]]:
+    given = {name: values for name, values in extras.items() if values is not None}
+    for name, values in given.items():
+        if len(values) != count:
+            raise ParameterError(f"eval_set has {count} sets, but their {name} was given for {len(values)}")
+    return [{name: values[index] for name, values in given.items()} for index in range(count)]
