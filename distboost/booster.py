@@ -81,7 +81,7 @@ class Booster:
         iteration_range: tuple[int, int] = (0, 0),
         strict_shape: bool = False,
     ) -> np.ndarray:
-        """Predict for a DMatrix, or for any data that one takes. Columns are matched by name, if both sides have names."""
+        """Predict for a DMatrix, or for any data that one takes. Columns are matched by name where there are names."""
         model = self._trained()
         asked = {"leaf": pred_leaf, "contribs": pred_contribs, "interactions": pred_interactions}
         kinds = [kind for kind, wanted in asked.items() if wanted] or ["margin" if output_margin else "value"]
@@ -343,7 +343,7 @@ def _load(source: ModelSource) -> Model:
     except OSError as error:
         raise ModelError(f"Cannot read the model {files.shown(source)}: {error.strerror or error}") from error
     except ModelError as error:
-        raise ModelError(f"{files.shown(source)}: {error}") from None
+        raise type(error)(f"{files.shown(source)}: {error}") from None
 
 
 def _listed(texts: tuple[str, ...] | None) -> list[str] | None:

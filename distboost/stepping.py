@@ -1,5 +1,6 @@
 """Training by hand, a round at a time, as `Booster.update` and `Booster.eval_set` do."""
 
+import operator
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -19,56 +20,75 @@ class Stepper:
 
     def __init__(self, nthread: int) -> None:
         self.nthread = nthread
-        self.train: DMatrix | None = None
         self._workers = Workers(threads=nthread if nthread > 0 else None)
+        self._train: DMatrix | None = None
         self._evals: list[DMatrix] = []
+        self._custom = False
         self._run: Run | None = None
-        self._seen: Any = None
+        self._made_for: tuple[list[Any], tuple[Any, ...]] = [], ()
         weakref.finalize(self, self._workers.close)
 
     def boost(self, model: Model | None, params: Params, train: DMatrix, objective: Any) -> Model:
         """Add a round to the model, or to a new one."""
-        run = self._run_for(model, params, train, self._evals, custom=objective is not None)
+        _check_matrices([train])
+        self._train, self._custom = train, objective is not None
+        run = self._current_run(model, params, train)
         run.boost(objective)
-        self._seen = self._state(run.model, custom=objective is not None)
+        self._made_for = self._circumstances(run.model, train)
         return run.model
 
     def evaluate(self, model: Model, matrices: Sequence[DMatrix]) -> list[list[tuple[str, float]]]:
         """(metric, value) pairs for each matrix."""
-        evals = self._evals
-        if not all(_position(matrix, evals) is not None for matrix in matrices):
-            evals = [*matrices, *[held for held in evals if _position(held, matrices) is None][:_SPARE_SETS]]
-        custom = self._seen is not None and self._seen[0]
-        train = matrices[0] if self.train is None else self.train
-        results = self._run_for(model, model.params, train, evals, custom=custom).evaluate()
-        names = [str(_position(matrix, evals)) for matrix in matrices]
+        _check_matrices(matrices)
+        if self._train is None:
+            return [self._scores(model, matrix) for matrix in matrices]
+        held = self._evals
+        if any(matrix not in held for matrix in matrices):
+            self._evals = [*dict.fromkeys(matrices), *[m for m in held if m not in matrices][:_SPARE_SETS]]
+        try:
+            results = self._current_run(model, model.params, self._train).evaluate()
+        except BaseException:
+            self._evals = held  # or a bad matrix would spoil the updates to come
+            raise
+        names = [str(self._evals.index(matrix)) for matrix in matrices]
         return [[(metric, value) for name, metric, value in results if name == wanted] for wanted in names]
+
+    def _scores(self, model: Model, matrix: DMatrix) -> list[tuple[str, float]]:
+        from distboost.booster import Booster
+        from distboost.scoring import evaluate
+
+        if model.params.disable_default_eval_metric and not model.params.eval_metric:
+            return []
+        return list(evaluate(Booster.from_model(model), matrix, workers=self._workers).items())
 
     def untrained(self, params: Params, train: DMatrix) -> Model:
         """The model before its first round, as a custom objective would start from it."""
+        _check_matrices([train])
         with Run(self._workers, params, train, custom_objective=True) as run:
             return run.model
 
-    def _run_for(self, model: Model | None, params: Params, train: DMatrix, evals: list[DMatrix], custom: bool) -> Run:
-        if not all(isinstance(matrix, DMatrix) for matrix in (train, *evals)):
-            raise ParameterError("Training and evaluation need a DMatrix.")
-        same_data = train is self.train and evals is self._evals
-        if self._run and model is self._run.model and same_data and self._seen == self._state(model, custom):
+    def _current_run(self, model: Model | None, params: Params, train: DMatrix) -> Run:
+        if self._run and model and self._is_current(model, train):
             return self._run
         if self._run:
-            self._run, finished = None, self._run
-            finished.close()
-        named = [(matrix, str(position)) for position, matrix in enumerate(evals)]
-        self._run = Run(self._workers, params, train, named, model, custom_objective=custom)
-        self.train, self._evals = train, evals
-        self._seen = self._state(self._run.model, custom)
+            self._run, stale = None, self._run
+            stale.close()
+        named = [(matrix, str(position)) for position, matrix in enumerate(self._evals)]
+        self._run = Run(self._workers, params, train, named, model, custom_objective=self._custom)
+        self._made_for = self._circumstances(self._run.model, train)
         return self._run
 
-    def _state(self, model: Model, custom: bool) -> tuple[Any, ...]:
-        """What a run cannot follow when it changes."""
-        contents = [matrix.content_key() for matrix in (self.train, *self._evals) if matrix is not None]
-        return custom, model.rounds, model.base_score.tobytes(), model.params.max_bin, contents
+    def _is_current(self, model: Model, train: DMatrix) -> bool:
+        (objects, values), (old_objects, old_values) = self._circumstances(model, train), self._made_for
+        return values == old_values and all(map(operator.is_, objects, old_objects))
+
+    def _circumstances(self, model: Model, train: DMatrix) -> tuple[list[Any], tuple[Any, ...]]:
+        """What a run cannot follow when it changes. A matrix's setters replace its `inputs`."""
+        objects = [model, train.feature_weights, *(matrix.inputs for matrix in (train, *self._evals))]
+        return objects, (len(objects), self._custom, model.rounds, model.base_score.tobytes(), model.params.max_bin)
 
 
-def _position(matrix: DMatrix, matrices: Sequence[DMatrix]) -> int | None:
-    return next((position for position, other in enumerate(matrices) if other is matrix), None)
+def _check_matrices(matrices: Sequence[Any]) -> None:
+    for matrix in matrices:
+        if not isinstance(matrix, DMatrix):
+            raise ParameterError(f"Training and evaluation need a DMatrix, not a {type(matrix).__name__}.")

@@ -35,7 +35,7 @@ def explain(model: Model, values: Values, trees: range, start: np.ndarray, *, pa
         if exact:
             explainer.write_exact(values, out)
         else:
-            singles[...] = explainer.along_paths(values, singles.shape)
+            explainer.add_along_paths(values, singles)
         start = start + explainer.expected[:, None]
     singles[:, :, -1] += start.T
     return out
@@ -87,11 +87,10 @@ class _Explainer:
         bounds = np.cumsum([0, *(rule.shape[1] for rule in rules)])
         return Guide(self.share, self.slot, np.column_stack([bounds[chosen], bounds[chosen + 1]]), np.hstack(rules))
 
-    def along_paths(self, values: Values, shape: tuple[int, ...]) -> np.ndarray:
+    def add_along_paths(self, values: Values, out: np.ndarray) -> None:
         """Saabas's approximation: each split gets the change in the mean leaf along the row's own path."""
-        paths = _Paths(self.parent, np.append(self.features, 0)[self.slot], self.means, np.zeros(shape))
+        paths = _Paths(self.parent, np.append(self.features, 0)[self.slot], self.means, out)
         walk(self.forest, values, _add_path_changes, paths)
-        return paths.out
 
 
 def _key_runs(forest: Forest, values: Values, most_rows: int) -> Iterator[tuple[range, np.ndarray]]:
@@ -109,7 +108,7 @@ def _interactions(singles: np.ndarray, pairs: np.ndarray) -> np.ndarray:
 
 @functools.cache
 def _gauss_rule(path_features: int) -> np.ndarray:
-    """Points in (0, 1), and their weights. Past 64 features, fewer points than the degree asks for reach full precision."""
+    """Points in (0, 1), and their weights. Past 64 features, fewer than the degree asks for reach full precision."""
     points, weights = np.polynomial.legendre.leggauss(
         min((path_features + 1) // 2, int(4 * math.sqrt(path_features))) or 1
     )

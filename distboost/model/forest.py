@@ -13,9 +13,12 @@ import numpy as np
 from distboost.errors import ModelError
 from distboost.model.model import Model
 from distboost.model.tree import Tree
-from distboost.model.walking import CODES, HIGHEST_KEY, LANES, SIGN_BIT, Forest
+from distboost.model.treetop import TOP_LEVELS, VECTOR_ROWS
+from distboost.model.walking import CODES, HIGHEST_KEY, SIGN_BIT, Forest
 
-_TREE = np.dtype([(name, np.int64) for name in ("root", "output", "width", "value_base", "depth", "common_depth")])
+_TREE = np.dtype(
+    [(name, np.int64) for name in ("root", "output", "width", "value_base", "top_depth", "common_depth", "depth")]
+)
 _BLOCK_BYTES = 256 << 10
 _KEPT_RANGES = 4
 
@@ -60,7 +63,9 @@ def _pack(trees: list[Tree], outputs: list[int], weights: np.ndarray) -> Forest:
     layout = np.zeros(len(trees), _TREE)
     layout["root"], layout["output"], layout["width"] = roots, outputs, widths
     layout["value_base"] = np.cumsum(sizes * widths) - (sizes + roots) * widths
-    layout["depth"] = np.maximum.reduceat(_node_depths(left, roots), roots)
+    depths = _node_depths(left, roots)
+    layout["depth"] = np.maximum.reduceat(depths, roots)
+    layout["top_depth"] = np.where(np.maximum.reduceat(listed * (depths < TOP_LEVELS), roots), 0, TOP_LEVELS)
     layout["common_depth"] = _common_depths(layout["depth"], np.where(split, cover, 0), roots)
     return Forest(
         trees=layout,
@@ -86,8 +91,7 @@ def _first_columns(columns: np.ndarray) -> np.ndarray:
 
 def _block_rows(columns: int) -> int:
     """As many rows as keep the keys in the cache. An odd number of cache lines spreads the columns over its sets."""
-    line = 2 * LANES
-    return line * (min(_BLOCK_BYTES // (4 * line * max(columns, 1)), 16) | 1)
+    return VECTOR_ROWS * (min(_BLOCK_BYTES // (4 * VECTOR_ROWS * max(columns, 1)), 16) | 1)
 
 
 def _limits(thresholds: np.ndarray) -> np.ndarray:

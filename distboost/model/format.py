@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import xxhash
 
+from distboost.data.limits import MAX_FEATURES
 from distboost.errors import ModelError, ParameterError
 from distboost.model.booster_format import StoredBooster, write_booster
 from distboost.model.document import ENCODINGS, Document, count, decode, floats, integers, member
@@ -36,6 +37,10 @@ _TREES = os.urandom(16)
 
 # Each tree's bytes, with the encoding, position and feature count that they were made for.
 _encoded_trees: weakref.WeakKeyDictionary[Tree, tuple[tuple[str, int, int], bytes]] = weakref.WeakKeyDictionary()
+
+
+class FormatVersionError(ModelError):
+    """The file is sound, but from a later distboost."""
 
 
 class ModelFile(NamedTuple):
@@ -132,7 +137,7 @@ def read(data: bytes) -> ModelFile:
     except ModelError as error:
         raise _damaged(error) from None
     if checksum == "sound" and attributes.get(_FORMAT) != str(FORMAT_VERSION):
-        raise ModelError(
+        raise FormatVersionError(
             f"The model file has format version {attributes.get(_FORMAT)}, but this distboost reads version "
             f"{FORMAT_VERSION}. Upgrade distboost."
         )
@@ -171,13 +176,14 @@ def _read_model(document: Document, attributes: dict[str, str], trusted: bool) -
     sizes, objective = member(learner, "learner_model_param", dict), member(learner, "objective", dict)
     booster = StoredBooster(member(learner, "gradient_booster", dict))
     classes, targets = count(sizes, "num_class", 0, MAX_OUTPUTS), count(sizes, "num_target", 1, MAX_OUTPUTS)
+    features = count(sizes, "num_feature", most=MAX_FEATURES)
     if classes > 1 and targets > 1:
         raise ModelError("it has several classes and several targets")
     given: dict[str, Any] = read_objective_params(objective) | booster.params()
     if classes > 1:
         given.setdefault("num_class", classes)
     model = Model(
-        read_schema(learner, booster.categories, count(sizes, "num_feature"), integers(document, "version").tolist()),
+        read_schema(learner, booster.categories, features, integers(document, "version").tolist()),
         Params.parse(_stored_params(attributes) if trusted else given, warn=False),
         _read_base_score(member(sizes, "base_score", str), max(classes, targets, 1)),
         objective_state=read_objective_state(objective),

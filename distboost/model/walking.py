@@ -11,6 +11,8 @@ from distboost.data.batch import SparseRows
 from distboost.jit import formula, lean_kernel, routine
 from distboost.model.rows import Values, frozen, row_count
 from distboost.model.tree import CATEGORY_LIMIT
+from distboost.model.treetop import VECTOR_ROWS, cross_top
+from distboost.shard.machine import address, prefetch
 
 # What a column of keys holds. Its number is three times its feature, plus this.
 MISSING_RIGHT, MISSING_LEFT, CODES = 0, 1, 2
@@ -37,7 +39,7 @@ class Forest(NamedTuple):
 
     def new_keys(self) -> np.ndarray:
         """Room for one block. Any key leads to some leaf, so idle lanes may read what happens to be there."""
-        return np.empty((len(self.columns) + 1) * self.block_rows, uint32)
+        return np.empty((len(self.columns) + 2) * self.block_rows, uint32)
 
 
 @formula
@@ -57,14 +59,26 @@ def _missing_key(column: int) -> uint32:
     return HIGHEST_KEY if column % 3 == MISSING_RIGHT else uint32(0)
 
 
+@formula
+def _copy_columns(forest: Forest, values: np.ndarray, rows: int, keys: np.ndarray) -> None:
+    for position in range(uint64(len(forest.columns))):
+        start, feature = position * uint64(forest.block_rows), uint64(forest.columns[position]) // uint64(3)
+        # The processor cannot follow so many rows by itself. The columns take turns to announce the next ones.
+        ahead = VECTOR_ROWS + np.int64(position % uint64(VECTOR_ROWS))
+        prefetch(address(values) + ahead * values.strides[0] + 4 * np.int64(feature))  # type: ignore[call-arg]
+        for row in range(uint64(rows)):
+            keys[start + row] = np.float32(values[row, feature]).view(uint32)
+
+
 @routine
 def dense_keys(forest: Forest, values: np.ndarray, first: int, rows: int, keys: np.ndarray) -> None:
-    block = values[first:]
+    # Copying a few rows at a time reads them in order, and leaves a conversion that vectorises.
+    whole = rows - rows % VECTOR_ROWS
+    for top in range(0, whole, VECTOR_ROWS):
+        _copy_columns(forest, values[first + top :], VECTOR_ROWS, keys[top:])
+    _copy_columns(forest, values[first + whole :], rows - whole, keys[whole:])
     for position, column in enumerate(forest.columns):
-        target, feature, missing_key = keys[position * forest.block_rows :], uint64(column // 3), _missing_key(column)
-        # Copying first leaves a conversion that vectorises.
-        for row in range(uint64(rows)):
-            target[row] = np.float32(block[row, feature]).view(uint32)
+        target, missing_key = keys[position * forest.block_rows :], _missing_key(column)
         if column % 3 == CODES:
             for row in range(uint64(rows)):
                 target[row] = _code_key(uint32(target[row]).view(np.float32))
@@ -129,13 +143,17 @@ def _find_leaves(
     step: Callable[..., uint32], forest: Forest, tree: Any, keys: np.ndarray, rows: int, scratch: np.ndarray
 ) -> None:
     """Leave each row's leaf at the start of `scratch`, which has room for two blocks."""
-    root = uint32(tree.root)
-    for first in range(0, rows, LANES):
-        nodes, lane_keys = (root, root, root, root, root, root, root, root), keys[uint64(first) :]
-        for _ in range(tree.common_depth):
+    if tree.top_depth:
+        cross_top(forest.left, forest.key_start, forest.limit, keys, scratch, tree.root, rows)  # type: ignore[call-arg]
+    else:
+        for row in range(uint64(forest.block_rows)):
+            scratch[row] = tree.root
+    for first in range(0, rows if tree.common_depth > tree.top_depth else 0, LANES):
+        at, lane_keys = scratch[uint64(first) :], keys[uint64(first) :]
+        nodes = at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7]
+        for _ in range(tree.common_depth - tree.top_depth):
             nodes = _step_lanes(step, forest, lane_keys, nodes)
-        for lane in range(LANES):
-            scratch[uint64(first + lane)] = nodes[lane]
+        at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7] = nodes
     if tree.common_depth == tree.depth:
         return
     unfinished, count = scratch[forest.block_rows :], uint64(0)
@@ -173,6 +191,7 @@ def _walker(
 ) -> Callable[..., None]:
     @lean_kernel
     def walk_blocks(forest: Forest, values: Any, rows: int, keys: np.ndarray, scratch: np.ndarray, out: Any) -> None:
+        keys = keys[-np.int64(keys.ctypes.data) % 64 // 4 :]  # so that no vector straddles two cache lines
         for first in range(0, rows, forest.block_rows):
             block_rows = min(forest.block_rows, rows - first)
             make_keys(forest, values, first, block_rows, keys)
