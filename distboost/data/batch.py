@@ -2,9 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# Enough to make the cost of a call vanish, and few enough to stay in the processor's cache between stages.
+BATCH_CELLS = 1 << 19
+
+
+def rows_per_batch(columns: int) -> int:
+    return max(16, min(BATCH_CELLS // max(columns, 1), 1 << 16))
 
 
 class SparseRows(NamedTuple):
@@ -13,6 +23,31 @@ class SparseRows(NamedTuple):
     starts: np.ndarray  # int64[rows + 1], from 0
     features: np.ndarray  # int32[entries]
     values: np.ndarray  # float32[entries]
+
+    def take(self, rows: np.ndarray) -> "SparseRows":
+        lengths = self.starts[rows + 1] - self.starts[rows]
+        starts = starts_of(lengths)
+        entries = np.arange(starts[-1]) + np.repeat(self.starts[rows] - starts[:-1], lengths)
+        return SparseRows(starts, self.features[entries], self.values[entries])
+
+    def keep(self, entries: np.ndarray) -> "SparseRows":
+        """The same rows with only the entries that the mask marks."""
+        if entries.all():
+            return self
+        return SparseRows(starts_of(entries)[self.starts], self.features[entries], self.values[entries])
+
+    @staticmethod
+    def concatenate(parts: "list[SparseRows]") -> "SparseRows":
+        starts = starts_of(np.concatenate([np.diff(part.starts) for part in parts]))
+        _, features, values = zip(*parts, strict=True)
+        return SparseRows(starts, np.concatenate(features), np.concatenate(values))
+
+
+def starts_of(sizes: "np.ndarray | list[int]") -> np.ndarray:
+    """Where runs of these sizes start when laid end to end, and where the last one ends."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:], dtype=np.int64)
+    return starts
 
 
 @dataclass(frozen=True)
@@ -35,6 +70,10 @@ class Targets:
     def take(self, rows: np.ndarray) -> "Targets":
         return Targets(len(rows), **{name: array.take(rows, axis=-1) for name, array in self.arrays().items()})
 
+    def between(self, start: int, stop: int) -> "Targets":
+        arrays = {name: np.ascontiguousarray(array[..., start:stop]) for name, array in self.arrays().items()}
+        return Targets(stop - start, **arrays)
+
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: array for name, array in vars(self).items() if isinstance(array, np.ndarray)}
 
@@ -47,6 +86,29 @@ class Batch:
     # Dense values are C-contiguous float32[rows, features]: finite or NaN for missing, with categories as codes.
     values: np.ndarray | SparseRows
     targets: Targets
+    carried: "pa.RecordBatch | None" = None  # the columns that were asked for as they are in the source
+
+    @property
+    def nbytes(self) -> int:
+        arrays = self.values if isinstance(self.values, SparseRows) else [self.values]
+        return sum(array.nbytes for array in (*arrays, *self.targets.arrays().values()))
+
+    def take(self, rows: np.ndarray) -> "Batch":
+        values = self.values.take(rows) if isinstance(self.values, SparseRows) else self.values.take(rows, axis=0)
+        carried = None if self.carried is None else self.carried.take(rows)
+        return Batch(self.first_row, values, self.targets.take(rows), carried)
+
+    @staticmethod
+    def concatenate(parts: "list[Batch]") -> "Batch":
+        first = parts[0]
+        values: list[Any] = [part.values for part in parts]
+        joined = SparseRows.concatenate(values) if isinstance(first.values, SparseRows) else np.concatenate(values)
+        carried = None
+        if first.carried is not None:
+            import pyarrow as pa
+
+            carried = pa.concat_batches([part.carried for part in parts])
+        return Batch(first.first_row, joined, Targets.concatenate([part.targets for part in parts]), carried)
 
 
 class Block(Protocol):

@@ -1,0 +1,70 @@
+"""Labels that are names of classes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from distboost.data.request import Request, listed, option
+from distboost.errors import DataError
+
+
+def class_name(value: Any) -> str:
+    """The same name for 1, 1.0 and "1", and for True and "true"."""
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def settle_classes(found: Iterable[str], request: Request) -> tuple[str, ...]:
+    """The classes by code: those of the reference, or else sorted, with the positive one last."""
+    names, reference = sorted(set(found)), request.reference
+    if reference is None:
+        return _with_positive_last(names, request.positive_label)
+    if reference.class_names is None:
+        raise DataError(f"The labels are the classes {listed(names)}, but the model was trained on numeric labels.")
+    if unknown := sorted(set(names) - set(reference.class_names)):
+        raise DataError(
+            f"The label has {listed(unknown)}, but the model's classes are {listed(reference.class_names)}."
+        )
+    if request.positive_label is not None and reference.class_names[-1].lower() != request.positive_label.lower():
+        raise DataError(
+            f"{option('positive_label')} is {request.positive_label!r}, but the model's positive class is "
+            f"{reference.class_names[-1]!r}."
+        )
+    return reference.class_names
+
+
+def needs_classes(request: Request) -> bool:
+    """Whether even numeric labels are taken as names."""
+    if request.reference is not None:
+        return request.reference.class_names is not None
+    return request.positive_label is not None
+
+
+def code_labels(label: np.ndarray, request: Request) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    """A label array as float32[columns, rows], and its classes if it has any. A missing label becomes NaN."""
+    if label.dtype.kind != "U" and not needs_classes(request):
+        with np.errstate(over="ignore"):
+            return label.astype(np.float32, copy=False), None
+    if len(label) > 1:
+        raise DataError("Only a label of one column can hold the names of classes.")
+    distinct, inverse = np.unique(label, return_inverse=True)
+    names = [class_name(value) if value == value else "" for value in distinct]
+    classes = settle_classes(filter(None, names), request)
+    codes = {name: code for code, name in enumerate(classes)}
+    return np.array([codes.get(name, np.nan) for name in names], np.float32)[inverse].reshape(label.shape), classes
+
+
+def _with_positive_last(names: list[str], positive: str | None) -> tuple[str, ...]:
+    if positive is None:
+        return tuple(names)
+    matches = [name for name in names if name == positive] or [n for n in names if n.lower() == positive.lower()]
+    if len(matches) != 1 or len(names) != 2:
+        raise DataError(
+            f"{option('positive_label')} must name one of two classes. "
+            f"It is {positive!r}, and the label has {listed(names)}."
+        )
+    return (*(name for name in names if name != matches[0]), matches[0])

@@ -1,0 +1,381 @@
+"""DMatrix: data, with its labels and with how to read it. Nothing is read or copied until it is used."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import xxhash
+
+from distboost.data import arguments
+from distboost.data.batch import Targets
+from distboost.data.dataset import Dataset, Inputs, describe_inputs, holdout_rows, per_row
+from distboost.data.labels import class_name, needs_classes
+from distboost.data.queries import Queries, Runs, runs_of_ids, runs_of_sizes
+from distboost.data.request import ROLE_KEYWORDS, ColumnKey, FileOptions, Request, listed
+from distboost.data.schema import Schema
+from distboost.data.selection import Holdout
+from distboost.data.sources.opening import open_source, split_uri
+from distboost.errors import DataError, ParameterError
+
+Columns = ColumnKey | Sequence[ColumnKey]
+
+_FLOAT_FIELDS = {keyword: role for role, keyword in ROLE_KEYWORDS.items() if role != "query"}
+
+
+class DMatrix:
+    """Rows to train on, evaluate or score, with XGBoost's arguments, getters and setters.
+
+    `data` is an array, a sparse matrix, a table (pandas, polars, Arrow), a Ray dataset, or the path of a file, folder or
+    glob, or a list of paths. `label`, `weight`, `base_margin`, `qid` and the bounds are arrays, or else columns by name
+    or position. `features` keeps columns, `drop` leaves them out, and `categorical` takes their values as names. The
+    options from `format` on say how files are written; docs/data.md has them all.
+
+    `silent` and `nthread` concern XGBoost's reading at construction. Here the workers read, on their own threads.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
+        nthread: int | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+        features: Columns | None = None,
+        drop: Columns | None = None,
+        categorical: Columns | None = None,
+        positive_label: Any = None,
+        format: str | None = None,
+        delimiter: str | None = None,
+        header: bool | None = None,
+        skip_rows: int | None = None,
+        encoding: str | None = None,
+        decimal: str | None = None,
+        thousands: str | None = None,
+        date_format: str | None = None,
+        missing_text: str | Sequence[str] | None = None,
+    ) -> None:
+        data, in_uri = split_uri(data)
+        words = [missing_text] if isinstance(missing_text, str) else missing_text
+        request = Request(
+            features=None if features is None else arguments.column_keys("features", features),
+            drop=() if drop is None else arguments.column_keys("drop", drop),
+            categorical=() if categorical is None else arguments.column_keys("categorical", categorical),
+            missing=arguments.missing_value(missing),
+            enable_categorical=enable_categorical is None or bool(enable_categorical),
+            positive_label=None if positive_label is None else class_name(positive_label),
+            files=FileOptions(
+                format=format or in_uri.get("format"),
+                delimiter="\t" if delimiter in ("\\t", "tab") else delimiter,
+                header=header,
+                skip_rows=skip_rows,
+                encoding=encoding,
+                decimal=decimal,
+                thousands=thousands,
+                date_format=date_format,
+                missing_text=None if words is None else tuple(words),
+            ),
+        )
+        self._feature_weights: np.ndarray | None = None
+        self._content_key: str | None = None
+        self._become(Inputs(open_source(data, request.files), request, {}))
+        self.set_info(
+            label=in_uri.get("label_column") if label is None else label,
+            weight=weight,
+            base_margin=base_margin,
+            group=group,
+            qid=qid,
+            label_lower_bound=label_lower_bound,
+            label_upper_bound=label_upper_bound,
+            feature_names=feature_names,
+            feature_types=feature_types,
+            feature_weights=feature_weights,
+        )
+
+    def set_info(
+        self,
+        *,
+        group: Any = None,
+        qid: Any = None,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
+        feature_weights: Any = None,
+        **fields: Any,
+    ) -> None:
+        """Set any of these, and of label, weight, base_margin, label_lower_bound and label_upper_bound."""
+        if group is not None and qid is not None:
+            raise ParameterError("Give either group or qid, not both.")
+        if group is not None:
+            self.set_group(group)
+        if qid is not None:
+            self._set("query", qid)
+        if feature_names is not None:
+            self.feature_names = feature_names
+        if feature_types is not None:
+            self.feature_types = feature_types
+        for field, value in {**fields, "feature_weights": feature_weights}.items():
+            if value is not None:
+                self.set_float_info(field, value)
+
+    def set_float_info(self, field: str, data: Any) -> None:
+        if field == "feature_weights":
+            self._feature_weights = arguments.feature_weights(data)
+        else:
+            self._set(_role(field), data)
+
+    set_float_info_npy2d = set_float_info
+
+    def set_uint_info(self, field: str, data: Any) -> None:
+        self.set_group(np.diff(data) if _group_field(field) == "group_ptr" else data)
+
+    def set_label(self, label: Any) -> None:
+        self._set("label", label)
+
+    def set_weight(self, weight: Any) -> None:
+        """One weight for each row; when ranking, for each query."""
+        self._set("weight", weight)
+
+    def set_base_margin(self, margin: Any) -> None:
+        self._set("base_margin", margin)
+
+    def set_group(self, group: Any) -> None:
+        """The number of rows in each query."""
+        self._set("query", None)
+        self._become(replace(self.inputs, queries=runs_of_sizes(group)))
+
+    def get_float_info(self, field: str) -> np.ndarray:
+        """A copy of the values, in input order; empty if there are none."""
+        if field == "feature_weights":
+            return np.empty(0, np.float32) if self._feature_weights is None else self._feature_weights.copy()
+        role = _role(field)
+        array = self.inputs.arrays.get(role)
+        if array is None or (role == "label" and (array.dtype.kind == "U" or needs_classes(self.inputs.request))):
+            array = getattr(self._read_targets(), role)
+        if array is None:
+            return np.empty(0, np.float32)
+        if role == "weight" and (queries := self._queries()) is not None and len(array) == queries.starts[-1]:
+            array = (array if queries.order is None else array[queries.order])[queries.starts[:-1]]
+        array = np.array(array.T, np.float32, order="C")
+        return array if role == "label" and array.shape[1] > 1 else array.ravel()
+
+    def get_uint_info(self, field: str) -> np.ndarray:
+        queries = self._queries()
+        starts = np.empty(0, np.uint32) if queries is None else queries.starts.astype(np.uint32)
+        return starts if _group_field(field) == "group_ptr" else np.diff(starts)
+
+    def get_label(self) -> np.ndarray:
+        """The labels; for text labels, the codes of their classes."""
+        return self.get_float_info("label")
+
+    def get_weight(self) -> np.ndarray:
+        return self.get_float_info("weight")
+
+    def get_base_margin(self) -> np.ndarray:
+        return self.get_float_info("base_margin")
+
+    def get_group(self) -> np.ndarray:
+        return self.get_uint_info("group")
+
+    def get_data(self) -> Any:
+        """The decoded features as a scipy CSR matrix, in which missing values are absent."""
+        from distboost.data.sources.sparse import to_scipy
+
+        dataset = self._features()
+        return to_scipy(dataset.blocks(1)[0], dataset.schema.feature_count)
+
+    def num_row(self) -> int:
+        rows = self._known_rows()
+        return self._describe().rows if rows is None else rows
+
+    def num_col(self) -> int:
+        return self._features().schema.feature_count
+
+    def num_nonmissing(self) -> int:
+        values = (batch.values for batch in self._features().blocks(1)[0].batches())
+        return sum(int(np.sum(part == part)) if isinstance(part, np.ndarray) else len(part.values) for part in values)
+
+    @property
+    def feature_names(self) -> Sequence[str] | None:
+        names = self.inputs.request.feature_names or self._features().schema.feature_names
+        return None if names is None else list(names)
+
+    @feature_names.setter
+    def feature_names(self, names: Sequence[str] | None) -> None:
+        self._ask(feature_names=None if names is None else arguments.feature_names(names))
+
+    @property
+    def feature_types(self) -> Sequence[str] | None:
+        types = self.inputs.request.feature_types or self._features().schema.feature_types
+        return None if types is None else list(types)
+
+    @feature_types.setter
+    def feature_types(self, types: Sequence[str] | None) -> None:
+        types = [types] * self.num_col() if isinstance(types, str) else types
+        self._ask(feature_types=None if types is None else arguments.feature_types(types))
+
+    @property
+    def feature_weights(self) -> np.ndarray | None:
+        return self._feature_weights
+
+    def slice(self, rindex: Any, allow_groups: bool = False) -> Self:
+        """These rows, in this order, with their targets. With `allow_groups` they keep their queries."""
+        queries = self._queries()
+        if queries is not None and not allow_groups:
+            raise DataError("Slicing would cut queries apart. Give allow_groups=True if that is meant.")
+        rows, count = np.asarray(rindex), self.num_row()
+        if rows.ndim != 1 or (len(rows) and (rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= count)):
+            raise DataError(f"slice takes a list of row numbers from 0 to {count - 1}.")
+        rows, inputs = rows.astype(np.int64), self.inputs
+        arrays = {role: per_row(role, array, count, queries).take(rows, -1) for role, array in inputs.arrays.items()}
+        runs = None if inputs.queries is None else Runs.of(inputs.queries.per_row()[rows])
+        picked = rows if inputs.picked is None else self._describe(regroup=False).source_rows()[rows]
+        return self._derived(replace(inputs, arrays=arrays, queries=runs, picked=picked))
+
+    def holdout(self, fraction: float) -> tuple[Self, Self]:
+        """Split into a training set and a validation set of about this share of the rows, or of the queries.
+
+        A fixed hash of the row number decides, so the split is the same for any files, workers and seed.
+        """
+        if not 0 < fraction < 1:
+            raise ParameterError(f"The fraction to hold out must lie between 0 and 1, not {fraction!r}.")
+        inputs = self.inputs
+        sides = Holdout(fraction, False), Holdout(fraction, True)
+        if inputs.picked is None and not inputs.arrays and inputs.queries is None:
+            train, valid = (self._derived(replace(inputs, picked=side)) for side in sides)
+        else:
+            train, valid = (self.slice(holdout_rows(side, self.num_row(), self._queries()), True) for side in sides)
+        return train, valid
+
+    def as_trained(self, reference: Schema | None = None) -> Self:
+        """This matrix with its rows in the order of training, and with the reference's codes for its classes."""
+        matrix, queries = self, self._queries()
+        if queries is not None and queries.order is not None:
+            matrix = self.slice(queries.order, allow_groups=True)
+        if reference is not None and reference.class_names is not None:
+            matrix = matrix._derived(replace(matrix.inputs, request=replace(self.inputs.request, reference=reference)))
+        return matrix
+
+    def check_trainable(self, max_bin: int) -> None:
+        """Refuse to be a training set with this many bins, if the matrix was made for something else."""
+
+    def content_key(self) -> str:
+        """A string that changes when the rows, their targets or the way they are read do. Files go by size and time."""
+        inputs = self.inputs
+        digest = xxhash.xxh3_128(repr((inputs.source.stamp(), inputs.request, sorted(inputs.arrays))).encode())
+        for part in (*(inputs.arrays[role] for role in sorted(inputs.arrays)), *(inputs.queries or ()), inputs.picked):
+            if isinstance(part, np.ndarray):
+                digest.update(f"{part.dtype}{part.shape}".encode())
+                digest.update(part.tobytes())
+            else:
+                digest.update(repr(part).encode())
+        if self._content_key not in (None, digest.hexdigest()):
+            self._become(inputs)
+        self._content_key = digest.hexdigest()
+        return self._content_key
+
+    def _become(self, inputs: Inputs) -> None:
+        self.inputs = inputs
+        self._known: dict[str, Any] = {}  # what the getters have read
+
+    def _derived(self, inputs: Inputs) -> Self:
+        matrix = copy.copy(self)
+        matrix._become(inputs)
+        return matrix
+
+    def _ask(self, **changes: Any) -> None:
+        self._become(replace(self.inputs, request=replace(self.inputs.request, **changes)))
+
+    def _set(self, role: str, value: Any) -> None:
+        """Take a role from columns or from an array. None, or an empty array, clears it."""
+        inputs, rows = self.inputs, self._known_rows()
+        roles = {name: keys for name, keys in inputs.request.roles.items() if name != role}
+        arrays = {name: array for name, array in inputs.arrays.items() if name != role}
+        runs = None if role == "query" else inputs.queries
+        if arguments.names_columns(value, rows):
+            roles[role] = arguments.column_keys(ROLE_KEYWORDS[role], value)
+        elif value is not None and role == "query":
+            runs = runs_of_ids(value)
+        elif value is not None and ((array := arguments.target_array(role, value)).size or rows == 0):
+            arrays[role] = array if rows is None or role == "weight" else per_row(role, array, rows, None)
+        # A column that held a label must not turn into a feature when an array takes its place.
+        replaced = inputs.request.roles.get(role, ())
+        drop = inputs.request.drop + tuple(key for key in replaced if key not in roles.get(role, ()))
+        request = replace(inputs.request, roles=roles, drop=drop)
+        self._become(replace(inputs, request=request, arrays=arrays, queries=runs))
+
+    def _known_rows(self) -> int | None:
+        picked = self.inputs.picked
+        return self.inputs.source.rows if picked is None else None if isinstance(picked, Holdout) else len(picked)
+
+    def _describe(self, regroup: bool = True) -> Dataset:
+        """The targets alone, read here rather than by the workers."""
+        key = f"regrouped {regroup}"
+        if key not in self._known:
+            request = replace(self.inputs.request, targets_only=True)
+            self._known[key] = describe_inputs(replace(self.inputs, request=request), regroup=regroup)
+        return self._known[key]
+
+    def _features(self) -> Dataset:
+        if "features" not in self._known:
+            request = replace(self.inputs.request, labelled=False)
+            self._known["features"] = describe_inputs(replace(self.inputs, request=request))
+        return self._known["features"]
+
+    def _read_targets(self) -> Targets:
+        if "targets" not in self._known:
+            self._known["targets"] = self._describe(regroup=False).read_targets()
+        return self._known["targets"]
+
+    def _queries(self) -> Queries | None:
+        return self._describe().queries
+
+
+class QuantileDMatrix(DMatrix):
+    """A DMatrix for a set number of bins. Every DMatrix streams into bins, so this one saves no further memory.
+
+    `ref` marks an evaluation set. Those always get the cuts of the training set.
+    """
+
+    def __init__(
+        self, data: Any, label: Any = None, *, max_bin: int | None = None, ref: DMatrix | None = None, **options: Any
+    ) -> None:
+        if ref is not None and not isinstance(ref, DMatrix):
+            raise ParameterError(f"ref must be a DMatrix, not a {type(ref).__name__}.")
+        super().__init__(data, label, **options)
+        self.max_bin = max_bin
+        self.ref = ref
+
+    def check_trainable(self, max_bin: int) -> None:
+        if self.ref is not None:
+            raise ParameterError(
+                "A training set gets cuts from its own rows, so it cannot have a ref. Give ref to evaluation sets only."
+            )
+        if self.max_bin not in (None, max_bin):
+            raise ParameterError(
+                f"The QuantileDMatrix has max_bin={self.max_bin}, but the parameters have max_bin={max_bin}. "
+                "Give both the same value."
+            )
+
+
+def _role(field: str) -> str:
+    if field not in _FLOAT_FIELDS:
+        raise ParameterError(f"{field!r} is none of {listed([*_FLOAT_FIELDS, 'feature_weights'])}.")
+    return _FLOAT_FIELDS[field]
+
+
+def _group_field(field: str) -> str:
+    if field not in ("group", "group_ptr"):
+        raise ParameterError(f"{field!r} is neither 'group' nor 'group_ptr'.")
+    return field

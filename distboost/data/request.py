@@ -1,0 +1,106 @@
+"""What the user has said about a data set, and what the caller wants from it."""
+
+import codecs
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from distboost.data.schema import Schema
+from distboost.errors import ParameterError
+
+ColumnKey = str | int  # a name or a position
+
+FORMATS = ("parquet", "csv", "tsv", "libsvm", "arrow")
+# DMatrix's keyword for each thing that a column can be, other than a feature.
+ROLE_KEYWORDS = {
+    "label": "label",
+    "weight": "weight",
+    "base_margin": "base_margin",
+    "lower_bound": "label_lower_bound",
+    "upper_bound": "label_upper_bound",
+    "query": "qid",
+}
+
+
+def option(keyword: str) -> str:
+    """An option as messages name it: for Python and for the command."""
+    return f"{keyword}= (--{keyword.replace('_', '-')})"
+
+
+def listed(names: Sequence[object], limit: int = 8) -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(quoted(name) for name in names[:limit]) + more
+
+
+def quoted(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:56]}...{text[-1]}"
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """How files are written. None means that it is worked out from each file, or is the usual."""
+
+    format: str | None = None
+    delimiter: str | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    date_format: str | None = None
+    missing_text: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.format not in (None, *FORMATS):
+            raise ParameterError(f"{option('format')} must be one of {listed(FORMATS)}, not {self.format!r}.")
+        if self.delimiter is not None and (len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n\0'):
+            raise ParameterError(f"{option('delimiter')} must be one ASCII character, not {self.delimiter!r}.")
+        if self.header not in (None, True, False):
+            raise ParameterError(f"{option('header')} must be True or False, not {self.header!r}.")
+        if self.skip_rows is not None and (not isinstance(self.skip_rows, int) or self.skip_rows < 0):
+            raise ParameterError(f"{option('skip_rows')} must be a count of lines, not {self.skip_rows!r}.")
+        if self.decimal not in (None, ".", ","):
+            raise ParameterError(f"{option('decimal')} must be '.' or ',', not {self.decimal!r}.")
+        if self.thousands is not None and (len(self.thousands) != 1 or self.thousands == (self.decimal or ".")):
+            raise ParameterError(f"{option('thousands')} must be one character, other than {option('decimal')}.")
+        try:
+            b"".decode(codecs.lookup(self.encoding or "utf-8").name)
+        except LookupError:
+            raise ParameterError(f"{option('encoding')} names no known encoding: {self.encoding!r}.") from None
+
+    def given(self) -> list[str]:
+        return [name for name, value in vars(self).items() if value is not None]
+
+
+@dataclass(frozen=True)
+class Request:
+    roles: dict[str, tuple[ColumnKey, ...]] = field(default_factory=dict)  # by the keys of ROLE_KEYWORDS
+    features: tuple[ColumnKey, ...] | None = None
+    drop: tuple[ColumnKey, ...] = ()
+    categorical: tuple[ColumnKey, ...] = ()
+    feature_names: tuple[str, ...] | None = None
+    feature_types: tuple[str, ...] | None = None
+    missing: float | None = None
+    enable_categorical: bool = True
+    positive_label: str | None = None
+    files: FileOptions = FileOptions()
+
+    arrays: frozenset[str] = frozenset()  # the roles that arrays fill, so that the source need not
+    reference: Schema | None = None
+    extend: bool = False
+    labelled: bool = True
+    carry: tuple[ColumnKey, ...] = ()
+    targets_only: bool = False
+
+    @property
+    def training(self) -> bool:
+        """Whether these rows decide, or add to, a schema."""
+        return self.reference is None or self.extend
+
+    def wants(self, role: str) -> bool:
+        return role not in self.arrays and (self.labelled or role == "base_margin")
+
+    def column_options(self) -> list[str]:
+        """The options in use that pick columns."""
+        used = {"features": self.features, "drop": self.drop, "categorical": self.categorical, "keep": self.carry}
+        return [ROLE_KEYWORDS[role] for role in self.roles] + [name for name, keys in used.items() if keys]

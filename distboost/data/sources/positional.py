@@ -1,0 +1,42 @@
+"""The schema of sources whose features are known by position alone: arrays, sparse matrices and LIBSVM files."""
+
+import numpy as np
+
+from distboost.data.request import Request, listed, option
+from distboost.data.schema import Schema
+from distboost.errors import DataError, ParameterError
+
+
+def positional_schema(request: Request, width: int, *, zeros_absent: bool = False) -> Schema:
+    check_feature_lists(request, width)
+    reference = request.reference
+    if reference is None:
+        sparse = zeros_absent or request.missing == 0
+        return Schema(width, request.feature_names, request.feature_types, sparse=sparse)
+    if width != reference.feature_count:
+        raise DataError(f"The data has {width:,} features, but the model has {reference.feature_count:,}.")
+    if request.feature_names and reference.feature_names and request.feature_names != reference.feature_names:
+        raise DataError(
+            f"The features are named {listed(request.feature_names)}, "
+            f"but the model's are {listed(reference.feature_names)}."
+        )
+    return reference
+
+
+def check_feature_lists(request: Request, width: int) -> None:
+    for keyword, values in (("feature_names", request.feature_names), ("feature_types", request.feature_types)):
+        if values is not None and len(values) != width:
+            raise DataError(f"{keyword} has {len(values):,} entries, but the data has {width:,} features.")
+
+
+def refuse_column_options(request: Request, what: str) -> None:
+    if used := request.column_options():
+        raise ParameterError(f"{option(used[0])} picks columns of a table, and does not apply to {what}.")
+
+
+def missing_marker(request: Request) -> np.float32 | None:
+    """The value that means "missing" beside NaN. Values are compared with it as float32, as in XGBoost."""
+    if request.missing is None or np.isnan(request.missing):
+        return None
+    with np.errstate(over="ignore"):
+        return np.float32(request.missing)
