@@ -1,5 +1,6 @@
 """Which rows form each query of a ranking task."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +67,15 @@ def runs_of_ids(qid: Any) -> Runs:
     if len(absent):
         raise DataError(f"The query id is missing in row {absent[0]} ({len(absent):,} in all).")
     return Runs.of(np.array(ids.tolist()) if ids.dtype == object else ids)
+
+
+def runs_of_names(names: list[str], indices: np.ndarray) -> Runs:
+    """Ids that are all whole numbers become integers, so that they sort as they would in an array."""
+    runs = Runs.of(indices)
+    ids = np.array(names).take(runs.ids)
+    with suppress(ValueError, OverflowError):
+        ids = ids.astype(np.int64)
+    return Runs(ids, runs.sizes)
 
 
 def runs_of_sizes(group: Any) -> Runs:

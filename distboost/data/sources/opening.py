@@ -20,15 +20,15 @@ def open_source(data: Any, options: FileOptions) -> Source:
         return FileSource.of(paths, options)
     if given := options.given():
         raise ParameterError(f"{option(given[0])} says how a file is written, but the data is not a path.")
-    if _is_instance(data, "scipy.sparse", "spmatrix", "sparray"):
+    if is_instance(data, "scipy.sparse", "spmatrix", "sparray"):
         from distboost.data.sources.sparse import SparseSource
 
         return SparseSource.of(data)
-    if _is_instance(data, "ray.data", "Dataset"):
+    if is_instance(data, "ray.data", "Dataset"):
         from distboost.data.sources.ray_data import RaySource
 
         return RaySource.of(data)
-    if _is_instance(data, "pandas", "DataFrame", "Series") or _is_table(data):
+    if is_instance(data, "pandas", "DataFrame", "Series") or _is_table(data):
         from distboost.data.sources.table import TableSource
 
         return TableSource.of(data)
@@ -56,9 +56,9 @@ def split_uri(data: Any) -> tuple[Any, dict[str, str]]:
 
 
 def _is_table(data: Any) -> bool:
-    return hasattr(data, "__arrow_c_stream__") or _is_instance(data, "polars", "LazyFrame")
+    return hasattr(data, "__arrow_c_stream__") or is_instance(data, "polars", "LazyFrame")
 
 
-def _is_instance(data: Any, module: str, *classes: str) -> bool:
+def is_instance(data: Any, module: str, *classes: str) -> bool:
     """Without importing the module: if nobody has, this is none of its objects."""
     return module in sys.modules and isinstance(data, tuple(getattr(sys.modules[module], name) for name in classes))

@@ -1,0 +1,92 @@
+"""Data in files. The driver lists them; all the opening and reading is done by workers."""
+
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from distboost.data.request import FileOptions, Request, option
+from distboost.data.sources import csv, ipc, libsvm, parquet
+from distboost.data.sources.base import Contents, Scan
+from distboost.data.sources.lines import open_text
+from distboost.data.sources.listing import File, list_files
+from distboost.data.tabular.survey import survey_parts
+from distboost.errors import DataError
+from distboost.files import local_path
+
+_SIGNATURES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
+_LIBSVM_LINE = re.compile(rb"^(\xef\xbb\xbf)?[ \t]*[-+.,:\deE]+([ \t]+(qid|\d+):[^\s:]+)+[ \t]*(#|\r?$)", re.MULTILINE)
+_SNIFFED_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class FileSource:
+    paths: tuple[str, ...]
+    options: FileOptions
+    folder: str  # where relative paths started from when they were given
+    rows = None
+
+    @staticmethod
+    def of(paths: Sequence[Any], options: FileOptions) -> "FileSource":
+        return FileSource(tuple(map(os.fspath, paths)), options, str(Path.cwd()))
+
+    def stamp(self) -> str:
+        files = self._files()
+        beside = [side for file in files if file.format in (None, "libsvm") for side in libsvm.group_files(file)]
+        return repr([(file.path, file.name, file.size, file.modified) for file in files + beside])
+
+    def survey(self, request: Request, scan: Scan) -> Contents:
+        files = self._files()
+        opened = scan(partial(_open, request), [file for file in files if file.size] or files[:1])
+        parts = [part for found in opened for part in found]
+        if not parts:
+            raise DataError(f"{files[0].name} is empty.")
+        sparse = [part for part in parts if isinstance(part, libsvm.LibsvmPiece)]
+        if not any(isinstance(part, csv.CsvPart) for part in parts):
+            _warn_unused(request.files, ("format", "encoding", "skip_rows") if sparse else ("format",))
+        if not sparse:
+            return survey_parts(parts, request, scan)
+        if len(sparse) < len(parts):
+            other = next(part for part in parts if not isinstance(part, libsvm.LibsvmPiece))
+            raise DataError(
+                f"{sparse[0].text.file.name} is a LIBSVM file, but {other.header.source} is not. "
+                f"Read one kind at a time, or give the {option('format')} of all."
+            )
+        return libsvm.survey_pieces(sparse, request, scan)
+
+    def _files(self) -> list[File]:
+        moved = Path.cwd() != Path(self.folder)
+        paths = [str(Path(self.folder, Path(p).expanduser())) if moved and _is_plain(p) else p for p in self.paths]
+        return list_files(paths)
+
+
+def _warn_unused(options: FileOptions, applicable: tuple[str, ...]) -> None:
+    if unused := [option(name) for name in options.given() if name not in applicable]:
+        warnings.warn(f"Not used, since the data is not in CSV files: {', '.join(unused)}.", stacklevel=2)
+
+
+def _is_plain(path: str) -> bool:
+    return local_path(path) is not None and "://" not in path
+
+
+def _open(request: Request, file: File) -> list[Any]:
+    with file.reading():
+        kind = request.files.format or file.format or _sniffed_format(file, request.files)
+        if kind in ("csv", "tsv"):
+            return csv.open_parts(file, request)
+        if kind == "libsvm":
+            return libsvm.open_pieces(file, request.files)
+        return (parquet if kind == "parquet" else ipc).open_parts(file) if file.size else []
+
+
+def _sniffed_format(file: File, options: FileOptions) -> str:
+    with open_text(file, options.encoding) as stream:
+        head = stream.read(_SNIFFED_BYTES)
+    for signature, kind in _SIGNATURES.items():
+        if head.startswith(signature):
+            return kind
+    return "libsvm" if _LIBSVM_LINE.search(head) else "csv"

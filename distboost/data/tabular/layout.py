@@ -1,0 +1,198 @@
+"""The columns of all parts as one list, and the role that each of them plays."""
+
+import difflib
+import logging
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from distboost.data.request import ROLE_KEYWORDS, ColumnKey, Request, listed, option, quoted
+from distboost.data.schema import Schema
+from distboost.data.sources.positional import check_feature_lists
+from distboost.data.tabular.part import Field, Header
+from distboost.errors import DataError
+
+log = logging.getLogger("distboost")
+
+
+class Columns:
+    """Each column's field in every header that has it. Their order is as near to each header's as can be."""
+
+    def __init__(self, headers: Sequence[Header]) -> None:
+        filled = [header for header in headers if header.fields.keys() - header.constants] or headers[:1]
+        _check_alike(filled)
+        self.source = filled[0].source
+        self.named = filled[0].named
+        self.fields: dict[str, dict[Field, str]] = {}  # with the first source of each distinct field
+        for header in filled:
+            if header.fields.keys() - self.fields:
+                self.fields = {name: self.fields.get(name, {}) for name in _merged(list(self.fields), header.fields)}
+            for name, field in header.fields.items():
+                self.fields[name].setdefault(field, header.source)
+        self._positions = [name for name, fields in self.fields.items() if not all(f.in_path for f in fields)]
+        _check_letter_case(self, filled)
+
+    def get(self, key: ColumnKey) -> str | None:
+        if isinstance(key, str):
+            for name in (key, unicodedata.normalize("NFC", key.strip())):
+                if name in self.fields:
+                    return name
+            if not re.fullmatch(r"-?\d{1,18}", key):
+                return None
+        position, count = int(key), len(self._positions)
+        return self._positions[position] if -count <= position < count else None
+
+    def find(self, key: ColumnKey, keyword: str) -> str:
+        name = self.get(key)
+        if name is None:
+            raise DataError(f"{option(keyword)} names the column {quoted(key)}, {self.lacking(str(key))}")
+        return name
+
+    def lacking(self, name: str) -> str:
+        """The end of a sentence about a column that is not there."""
+        if not self.named:
+            return (
+                f"but {self.source} has no header, only the positions 0 to {len(self._positions) - 1}. "
+                f"If its first line is a header, say so with {option('header')}."
+            )
+        by_lower_case = {column.lower(): column for column in self.fields}
+        close = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.75)
+        guess = f" Did you mean {quoted(by_lower_case[close[0]])}?" if close else ""
+        return f"but {self.source} has only {listed(list(self.fields))}.{guess}"
+
+    def unasked(self, name: str) -> bool:
+        return all(field.unasked for field in self.fields[name])
+
+
+@dataclass(frozen=True)
+class Layout:
+    features: tuple[str, ...]
+    feature_names: tuple[str, ...] | None
+    roles: dict[str, tuple[str, ...]]  # those to read
+    categorical: frozenset[str]
+    carried: tuple[str, ...]
+    has_label: bool  # whether it is read or not
+
+
+def assign_roles(columns: Columns, request: Request) -> Layout:
+    roles = _named_roles(columns, request)
+    reference = request.reference
+    candidates = _candidates(columns, request, roles)
+    if reference is not None and "label" not in roles and (label := _model_label(columns, candidates, reference)):
+        roles["label"] = label
+        candidates = [name for name in candidates if name not in label]
+    if request.targets_only:
+        features, names = [], None
+    elif reference is not None:
+        features, names = _matched(columns, candidates, request, reference), reference.feature_names
+    else:
+        check_feature_lists(request, len(candidates))
+        # Without a header, positions serve as names only if later files could not be read without them.
+        plain = not columns.named and len(candidates) + len(roles.get("label", ())) == len(columns.fields)
+        features, names = candidates, request.feature_names or (None if plain else tuple(candidates))
+    return Layout(
+        features=tuple(features),
+        feature_names=names,
+        roles={role: found for role, found in roles.items() if request.wants(role)},
+        categorical=frozenset(_found(columns, request.categorical, "categorical", required=reference is None)),
+        carried=tuple(_found(columns, request.carry, "keep", required=True)),
+        has_label=bool(roles.keys() & {"label", "lower_bound"}),
+    )
+
+
+def _found(columns: Columns, keys: Sequence[ColumnKey], keyword: str, *, required: bool) -> list[str]:
+    names = (columns.find(key, keyword) if required else columns.get(key) for key in keys)
+    return list(dict.fromkeys(name for name in names if name is not None))
+
+
+def _named_roles(columns: Columns, request: Request) -> dict[str, tuple[str, ...]]:
+    roles = {}
+    for role, keys in request.roles.items():
+        if len(keys) > 1 and role not in ("label", "base_margin"):
+            raise DataError(f"{option(ROLE_KEYWORDS[role])} takes one column, not {listed(keys)}.")
+        if names := _found(columns, keys, ROLE_KEYWORDS[role], required=request.wants(role)):
+            roles[role] = tuple(names)
+    return roles
+
+
+def _candidates(columns: Columns, request: Request, roles: dict[str, tuple[str, ...]]) -> list[str]:
+    """The columns that are features, as far as the user's options say."""
+    first_time = request.reference is None
+    dropped = set(_found(columns, request.drop, "drop", required=first_time))
+    if request.features is None:
+        taken = dropped.union(*roles.values())
+        return [name for name in columns.fields if name not in taken and not columns.unasked(name)]
+    names = [name for name in _found(columns, request.features, "features", required=first_time) if name not in dropped]
+    if leaked := [name for name in names if name in roles.get("label", ())]:
+        raise DataError(f"The label, {listed(leaked)}, cannot be in {option('features')} too.")
+    return names
+
+
+def _model_label(columns: Columns, candidates: list[str], reference: Schema) -> tuple[str, ...] | None:
+    """The columns that held the label in training, if they are here and are not needed as features."""
+    by_name = columns.named and reference.feature_names is not None
+    if reference.label_names and (by_name or len(candidates) > reference.feature_count):
+        return reference.label_names if set(reference.label_names) <= columns.fields.keys() else None
+    return None
+
+
+def _matched(columns: Columns, candidates: list[str], request: Request, reference: Schema) -> list[str]:
+    """The column for each of the reference's features."""
+    check_feature_lists(request, len(candidates))
+    fits = len(candidates) == reference.feature_count
+    named = columns.named or request.feature_names is not None
+    if reference.feature_names is None or (fits and not named):
+        if not fits:
+            raise DataError(
+                f"The model has {reference.feature_count:,} features without names, but {columns.source} has "
+                f"{len(candidates):,}. Leave out columns that are not features with {option('drop')}."
+            )
+        return candidates
+    by_name = {name: name for name in columns.fields}
+    if request.feature_names is not None:
+        by_name = dict(zip(request.feature_names, candidates, strict=True))
+    if absent := [name for name in reference.feature_names if name not in by_name]:
+        raise DataError(f"The model needs {listed(absent)}, {columns.lacking(absent[0])}")
+    features = [by_name[name] for name in reference.feature_names]
+    if request.extend and (unused := sorted(set(candidates) - set(features))):
+        log.info("The model has no feature for %s, so training goes on without.", listed(unused))
+    return features
+
+
+def _merged(known: list[str], names: dict[str, Field]) -> list[str]:
+    """Each new name goes after the one before it in its own header."""
+    after: dict[str | None, list[str]] = {name: [] for name in [None, *known]}
+    anchor = None
+    for name in names:
+        if name in after:
+            anchor = name
+        else:
+            after[anchor].append(name)
+    return after[None] + [name for first in known for name in (first, *after[first])]
+
+
+def _check_alike(headers: Sequence[Header]) -> None:
+    first = headers[0]
+    for header in headers:
+        if header.named != first.named:
+            has, lacks = (first, header) if first.named else (header, first)
+            raise DataError(
+                f"{has.source} has a header, but {lacks.source} seems to have none. "
+                f"If all the files have one, or none has, say so with {option('header')}."
+            )
+        if not header.named and len(header.fields) != len(first.fields):
+            raise DataError(
+                f"{first.source} has {len(first.fields)} columns and {header.source} has {len(header.fields)}. "
+                "Without headers they cannot be matched."
+            )
+
+
+def _check_letter_case(columns: Columns, headers: Sequence[Header]) -> None:
+    """Otherwise "Age" in one file and "age" in the next would be two features, each half missing."""
+    seen: dict[str, str] = {}
+    for name, fields in columns.fields.items():
+        other = seen.setdefault(name.lower(), name)
+        if other != name and not any(name in header.fields and other in header.fields for header in headers):
+            first, second = next(iter(columns.fields[other].values())), next(iter(fields.values()))
+            raise DataError(f"A column is {quoted(other)} in {first} but {quoted(name)} in {second}. Give it one name.")
