@@ -1,0 +1,1 @@
+"""distboost beside its peers. See README.md in this folder."""

@@ -1,0 +1,86 @@
+"""Timing one job in a process of its own."""
+
+import contextlib
+import multiprocessing
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+
+import psutil
+
+_SAMPLE_SECONDS = 0.02
+_SAMPLES_PER_CENSUS = 50
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row of a table: the same job for each contender. A trial returns its measures by name, and must pickle."""
+
+    name: str
+    title: str
+    trials: dict[str, Callable[[], dict]]
+    # Makes the data in another process, so that the first contender does not start with its leftover memory.
+    prepare: Callable[[], object] | None = None
+
+
+def run_fresh(trial):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(trial).result()
+
+
+class Meter:
+    """Wall time, and the peak resident memory of this process and its descendants beyond that at the start."""
+
+    def __enter__(self):
+        self._stop, self._compiles = threading.Event(), contextlib.ExitStack()
+        self._compiled = []
+        if "numba" in sys.modules:
+            from numba.core import event
+
+            self._compiled = self._compiles.enter_context(event.install_recorder("numba:compile")).buffer
+        self._processes = _family()
+        self._idle = self._peak = _resident(self._processes)
+        self._sampler = threading.Thread(target=self._sample)
+        self._sampler.start()
+        self.start = time.perf_counter()
+        return self
+
+    def __exit__(self, *exception):
+        self.end = time.perf_counter()
+        self._stop.set()
+        self._sampler.join()
+        self._compiles.close()
+
+    def _sample(self):
+        samples, stopped = 0, False
+        while not stopped:
+            stopped = self._stop.wait(_SAMPLE_SECONDS)
+            samples += 1
+            if samples % _SAMPLES_PER_CENSUS == 0:
+                self._processes = _family()
+            self._peak = max(self._peak, _resident(self._processes))
+
+    def measures(self, first_round=None):
+        """Given the time at which the first round began, the time is also split there."""
+        found = {"seconds": self.end - self.start, "memory_mb": (self._peak - self._idle) / 1e6}
+        if first_round is not None:
+            found |= {"binning": first_round - self.start, "boosting": self.end - first_round}
+        return found | ({"compiled": True} if self._compiled else {})
+
+
+def _family():
+    return [psutil.Process(), *psutil.Process().children(recursive=True)]
+
+
+def _resident(processes):
+    """Pages that processes may share, such as libraries and Ray's object store, count for their largest user only."""
+    private = most_shared = 0
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            memory = process.memory_info()
+            shared = getattr(memory, "shared", 0)
+            private, most_shared = private + memory.rss - shared, max(most_shared, shared)
+    return private + most_shared

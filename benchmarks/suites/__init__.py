@@ -1,0 +1,16 @@
+"""A suite is a function of the scale and the threads that yields its cases."""
+
+from benchmarks.suites import arrays, files, kernel, scaling, startup
+
+SUITES = {
+    "training": arrays.training,
+    "methods": arrays.methods,
+    "cv": arrays.cross_validation,
+    "backends": arrays.backends,
+    "files": files.files,
+    "ray-train": files.ray_train,
+    "scaling": scaling.scaling,
+    "startup": startup.startup,
+    "kernel": kernel.kernel,
+}
+QUICK = ("training", "methods", "cv", "kernel")

@@ -1,0 +1,70 @@
+"""From arrays in memory to a model."""
+
+from functools import partial
+
+import distboost
+from benchmarks.datasets import Data
+from benchmarks.generators import continuous
+from benchmarks.libraries import OURS, PEERS, held_out_loss, make_library
+from benchmarks.measure import Case, Meter
+from benchmarks.workloads import METHODS, REHEARSAL_ROUNDS, REHEARSAL_ROWS, TRAINING, Workload
+
+_FOLDS = 5
+
+
+def training(scale, threads):
+    return _cases(TRAINING, (OURS, *PEERS), _train, scale, threads)
+
+
+def methods(scale, threads):
+    return _cases(METHODS, (OURS, "xgboost"), _train, scale, threads)
+
+
+def backends(scale, threads):
+    workloads = {name: TRAINING[name] for name in ("dense", "deep", "leaf-wise")}
+    return _cases(workloads, ("threads", "processes", "ray"), _train_on_backend, scale, threads)
+
+
+def cross_validation(scale, threads):
+    workloads = {"folds": Workload(f"{_FOLDS} folds of 500k x 28", Data(continuous, 500_000, 28), 50)}
+    return _cases(workloads, (OURS, "xgboost"), _cross_validate, scale, threads)
+
+
+def _cases(workloads, contenders, trial, scale, threads):
+    for name, workload in workloads.items():
+        workload = workload.scaled(scale)
+        trials = {contender: partial(trial, contender, workload, threads) for contender in contenders}
+        yield Case(name, workload.caption, trials, workload.data.prepare)
+
+
+def _train(name, workload, threads, **options):
+    library = make_library(name, workload, threads, **options)
+    train, test = workload.data.load("train"), workload.data.load("test")
+
+    def fit(train, test, rounds):
+        matrix = library.matrix(train)
+        return library.train(matrix, rounds, library.matrix(test, matrix) if workload.validated else None)
+
+    fit(train.head(REHEARSAL_ROWS), test.head(REHEARSAL_ROWS), min(workload.rounds, REHEARSAL_ROUNDS))
+    with Meter() as meter:
+        model = fit(train, test, workload.rounds)
+    loss = held_out_loss(workload.data.task, test.y, library.predict(model, test))
+    leaves = {"leaves": library.leaves(model)} if "max_depth" in workload.params else {}
+    return meter.measures(library.round_starts[0]) | {"loss": loss} | leaves
+
+
+def _train_on_backend(backend, workload, threads):
+    with distboost.Workers(backend, count=threads, threads=1) as workers:
+        return _train(OURS, workload, threads, workers=workers)
+
+
+def _cross_validate(name, workload, threads):
+    library, train = make_library(name, workload, threads), workload.data.load("train")
+
+    def validate(rows, rounds):
+        return library.module.cv(library.params, library.module.DMatrix(rows.x, rows.y), rounds, nfold=_FOLDS)
+
+    validate(train.head(REHEARSAL_ROWS), REHEARSAL_ROUNDS)
+    with Meter() as meter:
+        table = validate(train, workload.rounds)
+    return meter.measures() | {"loss": table["test-logloss-mean"].iloc[-1]}

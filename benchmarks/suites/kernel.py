@@ -1,0 +1,59 @@
+"""The histogram kernel on one thread. One update adds a row's gradient and hessian to one bin."""
+
+import time
+import timeit
+from functools import partial
+
+import numpy as np
+
+import distboost
+from benchmarks.datasets import Data
+from benchmarks.generators import continuous
+from benchmarks.libraries import OURS
+from benchmarks.measure import Case
+
+_MULTIPLICATIONS = 10_000_000
+_MULTIPLY_CYCLES = 3  # the latency on current x86 cores
+
+
+def kernel(scale, threads):
+    for rows, features in ((1_000_000, 28), (2_000_000, 50)):
+        data = Data(continuous, rows, features).scaled(scale)
+        for every in (1, 4, 32):
+            title = f"{rows // 10**6}M x {features}, " + ("all rows" if every == 1 else f"one row in {every}")
+            yield Case(f"{features}-by-{every}", title, {OURS: partial(_measure, data, every)})
+
+
+def _measure(data, every):
+    from distboost.data.binning import bin_block, plan_binning
+    from distboost.data.dataset import describe
+    from distboost.jit import lean_kernel
+    from distboost.shard.histogram import build_histogram
+    from distboost.tree.layout import make_layout
+
+    train = data.load("train")
+    dataset = describe(distboost.DMatrix(train.x, train.y))
+    (block,) = dataset.blocks(1)
+    cuts, packing = plan_binning(dataset, 256, lambda function, *args: [function(block, *args)])
+    bins = bin_block(block, cuts, packing, histograms=True).bins
+    layout = make_layout(cuts, packing, np.ones(data.features, bool), 1)
+
+    rng = np.random.default_rng(0)
+    rows = np.flatnonzero(rng.integers(every, size=data.rows) == 0).astype(np.uint32)
+    pairs, units = rng.random(2 * data.rows, np.float32), np.full(2, 2.0**-36)
+    histogram = np.empty((layout.slices[-1], 2), np.int64)
+    build = partial(lean_kernel(build_histogram), bins, layout, rows, pairs, units, histogram)
+    seconds = _best(build) / (len(rows) * len(layout.byte_columns))
+    cycle = _best(partial(lean_kernel(_multiply), 3, _MULTIPLICATIONS)) / (_MULTIPLICATIONS * _MULTIPLY_CYCLES)
+    return {"ns": seconds * 1e9, "cycles": seconds / cycle}
+
+
+def _multiply(number, times):
+    """Each step waits for the one before, so the time gives the clock rate, boost included."""
+    for _ in range(times):
+        number *= number
+    return number
+
+
+def _best(function):
+    return min(timeit.repeat(function, timer=time.thread_time, number=1, repeat=20))
