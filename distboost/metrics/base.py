@@ -1,14 +1,83 @@
 """What every metric provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
-from distboost.data.spread import Spread
+import numpy as np
+
+from distboost.data.batch import Targets
+from distboost.data.spread import ScoredRows, Spread
+from distboost.errors import ParameterError
+from distboost.objectives.base import Objective, labels_of
+from distboost.objectives.scratch import buffer
+from distboost.objectives.softmax import SoftProbabilities
 
 
 class Metric(ABC):
-    name: str  # as it is reported
-    maximize: bool = False
+    """A measure of an objective's predictions. It holds no data, and pickles."""
+
+    stem: ClassVar[str]  # the name up to any "@" or closing "-"
+    maximize: ClassVar[bool] = False
+    multiclass: ClassVar[bool | None] = False  # whether it is for the multi:* objectives; None if for any
+    label_rule: str = "finite"  # completes "labels must be ..."
+
+    def __init__(self, name: str, objective: Objective) -> None:
+        self.name = name  # as it is reported
+        self.objective = objective
+        if self.multiclass not in (None, isinstance(objective, SoftProbabilities)):
+            remedy = "It is for multi:softprob and multi:softmax" if self.multiclass else "Use mlogloss, merror or auc"
+            raise ParameterError(f"The metric {name} does not fit {objective.name}. {remedy}.")
+        self.configure(name.removeprefix(self.stem))
+
+    def configure(self, suffix: str) -> None:
+        """Read what follows the stem in the name."""
+        if suffix:
+            raise ParameterError(f"The metric {self.stem} takes nothing after its name, so {self.name} is unknown.")
+
+    def bad_labels(self, targets: Targets) -> np.ndarray:
+        """bool[rows]: the rows that break `label_rule`. Raises DataError if the labels or bounds are absent."""
+        if self.multiclass is not False and isinstance(self.objective, SoftProbabilities):
+            return self.objective.bad_labels(targets)
+        label = labels_of(targets, self.name)
+        return ~(np.isfinite(label) & self.allows(label, targets)).all(axis=0)
+
+    def allows(self, label: np.ndarray, targets: Targets) -> np.ndarray | bool:
+        """Which of the finite labels keep to `label_rule`."""
+        return True
+
+    def scores(self, part: ScoredRows) -> np.ndarray:
+        """float32[outputs, rows]: the very values that `predict` gives. The next call writes over them."""
+        scores = buffer(part, "scores", part.margins.shape, np.float32)
+        self.objective.fill_scores(part.margins, scores)
+        return scores
 
     @abstractmethod
+    def measure(self, part: ScoredRows) -> Any:
+        """On each shard: the first step, which all the metrics of a data set take in one exchange."""
+
+    @abstractmethod
+    def conclude(self, measures: list[Any], data: Spread) -> float:
+        """On the driver: the value over all rows, to the same bit however they are sharded."""
+
     def evaluate(self, data: Spread) -> float:
-        """The value over all rows, to the same bit however they are sharded."""
+        return evaluate_all([self], data)[0]
+
+    def number_after_at(self, suffix: str, meaning: str, low: float, high: float) -> float:
+        """The number in a suffix such as "@0.7", from `low` to `high`."""
+        try:
+            if suffix.startswith("@") and low <= (number := float(suffix[1:])) <= high:
+                return number
+        except ValueError:
+            pass
+        raise ParameterError(f"The metric {self.name} must be written {self.stem}@N, where N is {meaning}.")
+
+
+def evaluate_all(metrics: Sequence[Metric], data: Spread) -> list[float]:
+    """Each metric's value, in as few exchanges as can be."""
+    by_shard = data.map(_measure_all, metrics)
+    return [metric.conclude([shard[i] for shard in by_shard], data) for i, metric in enumerate(metrics)]
+
+
+def _measure_all(part: ScoredRows, metrics: Sequence[Metric]) -> list[Any]:
+    return [metric.measure(part) for metric in metrics]

@@ -15,7 +15,7 @@ _LOWEST_BIT = -1000  # smaller parts of a term are dropped, the same way on any 
 _DIGITS = 52
 _PLUS_INFINITY, _MINUS_INFINITY = _DIGITS, _DIGITS + 1
 SUM_SIZE = _DIGITS + 2
-_CHUNK = 1024
+CHUNK = 1024
 _MAGNITUDE = 2**63 - 1
 
 
@@ -23,8 +23,8 @@ def exact_sum(values: np.ndarray) -> np.ndarray:
     """The sum of a float array's entries, as digits."""
     digits = np.zeros(SUM_SIZE, np.int64)
     flat = values.reshape(-1)
-    for start in range(0, len(flat), 64 * _CHUNK):
-        add_and_clear(digits, flat[start : start + 64 * _CHUNK].astype(np.float64))
+    for start in range(0, len(flat), 64 * CHUNK):
+        add_and_clear(digits, flat[start : start + 64 * CHUNK].astype(np.float64))
     return digits
 
 
@@ -41,8 +41,8 @@ def to_float(digits: np.ndarray) -> float:
 @lean_kernel
 def add_and_clear(digits: np.ndarray, terms: np.ndarray) -> None:
     """Add contiguous float64 `terms` to `digits`, using them up as scratch space."""
-    for start in range(0, len(terms), _CHUNK):
-        chunk = terms[start : start + _CHUNK]
+    for start in range(0, len(terms), CHUNK):
+        chunk = terms[start : start + CHUNK]
         exponent = _largest_exponent(chunk)
         if exponent == 1024:
             _count_and_clear_non_finite(digits, chunk)

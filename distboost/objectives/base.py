@@ -1,22 +1,27 @@
 """What every objective provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from distboost.data.batch import Targets
 from distboost.data.spread import ScoredRows, Spread
+from distboost.errors import DataError
+from distboost.objectives.links import IDENTITY, Link
 from distboost.params import Params
 
 State = dict[str, np.ndarray]
+Formula = Callable[..., Any]
 
 
 class Objective(ABC):
     """A loss with its link, label check, starting score and default metric. It holds only `params`, and pickles."""
 
     name: ClassVar[str]
-    label_rule: ClassVar[str] = "finite"  # completes "labels must be ..."
+    link: ClassVar[Link] = IDENTITY
+    label_rule: str = "finite"  # completes "labels must be ..."
 
     def __init__(self, params: Params) -> None:
         self.params = params
@@ -25,21 +30,28 @@ class Objective(ABC):
     @abstractmethod
     def default_metric(self) -> str: ...
 
-    @abstractmethod
     def outputs(self, label_columns: int) -> int:
         """The number of margins for each row."""
+        if label_columns > 1:
+            raise DataError(f"{self.name} takes one label column, but the data has {label_columns}.")
+        return 1
 
-    @abstractmethod
     def bad_labels(self, targets: Targets) -> np.ndarray:
         """bool[rows]: the rows that break `label_rule`. Raises DataError if the labels or bounds are absent."""
+        label = labels_of(targets, self.name)
+        return ~(np.isfinite(label) & self.allows(label)).all(axis=0)
+
+    def allows(self, label: np.ndarray) -> np.ndarray | bool:
+        """Which of the finite labels keep to `label_rule`."""
+        return True
 
     @abstractmethod
     def estimate_base_score(self, data: Spread, outputs: int) -> np.ndarray:
         """float32[outputs], from the labels alone. The margins of `data` are neither read nor changed."""
 
-    @abstractmethod
     def start_margin(self, base_score: np.ndarray) -> np.ndarray:
         """The float32 margins that `base_score` stands for."""
+        return np.array([self.link.inverse(score) for score in base_score.tolist()], np.float32)
 
     def prepare(self, data: Spread, round_index: int, state: State) -> Any:
         """On the driver, before each round: any reduction that the gradients need. Its result becomes `shared`."""
@@ -53,6 +65,19 @@ class Objective(ABC):
         """On the driver, after the gradients: what the model must remember for the next round."""
         return state
 
-    @abstractmethod
+    def fill_scores(self, margins: np.ndarray, scores: np.ndarray) -> None:
+        """Turn float64[outputs, rows] margins into the float32 values that metrics judge. Both are C-contiguous."""
+        self.link.apply(margins, scores)
+
     def transform(self, margins: np.ndarray) -> np.ndarray:
         """float64[rows, outputs] margins as float32[rows, columns] predictions."""
+        scores = np.empty(margins.shape[::-1], np.float32)
+        self.fill_scores(np.ascontiguousarray(margins.T), scores)
+        return np.ascontiguousarray(scores.T)
+
+
+def labels_of(targets: Targets, user: str) -> np.ndarray:
+    """float32[label columns, rows], which the objective or metric named `user` cannot do without."""
+    if targets.label is None:
+        raise DataError(f"{user} needs labels, but the data has none. Name them with `label` (--label).")
+    return targets.label

@@ -1,0 +1,120 @@
+"""Losses on classes."""
+
+import math
+
+import numpy as np
+
+from distboost.data.batch import Targets
+from distboost.data.spread import ScoredRows
+from distboost.jit import formula, lean_kernel
+from distboost.metrics.rowwise import MeanLoss
+from distboost.numerics.elementary import log
+from distboost.objectives.base import labels_of
+from distboost.objectives.binary import Logistic, RawLogistic
+from distboost.objectives.means import term_sum, weight_sum
+from distboost.objectives.scratch import buffer
+
+_SMALLEST_PROBABILITY = 1e-16
+
+
+class _OnProbabilities(MeanLoss):
+    label_rule = "between 0 and 1"
+
+    def configure(self, suffix: str) -> None:
+        super().configure(suffix)
+        if isinstance(self.objective, RawLogistic):
+            self.objective = Logistic(self.objective.params)
+
+    def allows(self, label: np.ndarray, targets: Targets) -> np.ndarray:
+        return (label >= 0) & (label <= 1)
+
+
+@formula
+def surprise(probability: float, label: float) -> float:
+    """The loss on a row whose label was given `probability`."""
+    return -log(max(probability, _SMALLEST_PROBABILITY))
+
+
+@formula
+def cross_entropy(probability: float, label: float) -> float:
+    return label * surprise(probability, 1.0) + (1.0 - label) * surprise(1.0 - probability, 0.0)
+
+
+class LogLoss(_OnProbabilities):
+    stem = "logloss"
+    loss = cross_entropy
+
+
+@formula
+def wrong_side(prediction: float, label: float, threshold: float) -> float:
+    return 1.0 - label if prediction > threshold else label
+
+
+class Error(_OnProbabilities):
+    stem = "error"
+    loss = wrong_side
+
+    def configure(self, suffix: str) -> None:
+        # A stated threshold is on the scale of the predictions, even if those are raw margins.
+        self.threshold = self.number_after_at(suffix, "the threshold", -math.inf, math.inf) if suffix else 0.5
+        if self.threshold == 0.5:
+            self.name = self.stem
+            super().configure("")
+
+    def constants(self, output: int) -> tuple[float, ...]:
+        return (float(np.float32(self.threshold)),)
+
+
+class _OnClasses(MeanLoss):
+    """A loss on one number that `pick` takes from each row's probabilities."""
+
+    multiclass = True
+
+    def configure(self, suffix: str) -> None:
+        super().configure(suffix)
+        self.label_rule = self.objective.label_rule
+
+    def pick(self, probabilities: np.ndarray, label: np.ndarray, picked: np.ndarray) -> None:
+        _pick_labelled(probabilities, label, picked)
+
+    def measure(self, part: ScoredRows) -> np.ndarray:
+        label = labels_of(part.targets, self.name)[0]
+        picked = buffer(part, "picked", label.shape, np.float32)
+        self.pick(self.scores(part), label, picked)
+        return np.stack([term_sum(part, type(self).loss, picked, label), weight_sum(part)])
+
+
+class MulticlassLogLoss(_OnClasses):
+    stem = "mlogloss"
+    loss = surprise
+
+
+@formula
+def wrong_class(predicted: float, label: float) -> float:
+    return 0.0 if predicted == label else 1.0
+
+
+class MulticlassError(_OnClasses):
+    stem = "merror"
+    loss = wrong_class
+
+    def pick(self, probabilities: np.ndarray, label: np.ndarray, picked: np.ndarray) -> None:
+        _pick_likeliest(probabilities, picked)
+
+
+@lean_kernel
+def _pick_labelled(probabilities: np.ndarray, label: np.ndarray, picked: np.ndarray) -> None:
+    for row in range(len(label)):
+        picked[row] = probabilities[int(label[row]), row] if 0 <= label[row] < len(probabilities) else 0.0
+
+
+@lean_kernel
+def _pick_likeliest(probabilities: np.ndarray, picked: np.ndarray) -> None:
+    """The first of the likeliest classes. The first row of `probabilities` is used up."""
+    best = probabilities[0]
+    for row in range(len(picked)):
+        picked[row] = 0.0
+    for code in range(1, len(probabilities)):
+        for row in range(len(picked)):
+            picked[row] = np.float32(code) if probabilities[code, row] > best[row] else picked[row]
+            best[row] = max(best[row], probabilities[code, row])

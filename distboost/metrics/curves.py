@@ -1,0 +1,254 @@
+"""Metrics over all thresholds: the areas under the ROC and precision-recall curves, and AMS."""
+
+import math
+import warnings
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from distboost.data.batch import Targets
+from distboost.data.spread import ScoredRows, Spread
+from distboost.errors import DataError
+from distboost.jit import formula, lean_kernel
+from distboost.metrics.base import Metric
+from distboost.metrics.ranking import query_sums
+from distboost.metrics.sweep import NEGATIVE, POSITIVE, ROWS, Piece, cut_into_pieces, step_loop, sweep, weight_scale
+from distboost.numerics.elementary import log1p
+from distboost.numerics.ordering import sample_of, splitters
+from distboost.numerics.sums import SUM_SIZE, add_and_clear, to_float
+from distboost.objectives.base import Formula, labels_of
+from distboost.objectives.means import ratios, weight_sum
+from distboost.objectives.queries import ideal_order, queries_of, rank_rows
+from distboost.objectives.softmax import SoftProbabilities
+
+Totals = tuple[float, float, float]
+
+
+class _Survey(NamedTuple):
+    sample: np.ndarray  # float32[outputs, a few rows]
+    weight: np.ndarray  # digits
+
+
+class _Curve(Metric):
+    """A metric made of one term for each step of a sweep, and of one sweep for each output."""
+
+    maximize = True
+    term: ClassVar[Formula]  # (totals above the step, totals of the step, *constants) -> term
+    label_rule = "between 0 and 1"
+
+    def allows(self, label: np.ndarray, targets: Targets) -> np.ndarray | bool:
+        return (label >= 0) & (label <= 1)
+
+    def shares(self, label: np.ndarray, output: int) -> np.ndarray:
+        """float32[rows]: how much of each row is positive."""
+        if isinstance(self.objective, SoftProbabilities):
+            return (label[0] == output).astype(np.float32)
+        return label[output]
+
+    @abstractmethod
+    def reduce(self, terms: Iterator[np.ndarray]) -> Any:
+        """On a shard: what the driver needs of one range's terms."""
+
+    def measure(self, part: ScoredRows) -> Any:
+        margins = sample_of(part.margins)
+        sample = np.empty(margins.shape, np.float32)
+        self.objective.fill_scores(margins, sample)
+        return _Survey(sample, weight_sum(part))
+
+    def sweep_all(self, surveys: list[_Survey], data: Spread, *constants: float) -> list[tuple[list[Any], list[int]]]:
+        """For each output: each range's reduced terms, and the totals of all rows."""
+        edges = splitters([survey.sample for survey in surveys], data.shard_count)
+        by_shard = data.exchange(self._send, self._receive, edges, self.scale(surveys), constants)
+        return [([reduced for reduced, _ in ranges], ranges[-1][1]) for ranges in zip(*by_shard, strict=True)]
+
+    def scale(self, surveys: list[_Survey]) -> float:
+        return weight_scale(to_float(np.asarray(sum(survey.weight for survey in surveys))))
+
+    def _send(self, part: ScoredRows, edges: np.ndarray, scale: float, constants: Any) -> list[Any]:
+        label, weight = labels_of(part.targets, self.name), part.targets.weight
+        if len(label) != len(edges) and not isinstance(self.objective, SoftProbabilities):
+            raise DataError(f"{self.name} got {len(label)} label columns for a model with {len(edges)} outputs.")
+        by_output = [
+            cut_into_pieces(score, self.shares(label, output), weight, edges[output].copy(), scale)
+            for output, score in enumerate(self.scores(part))
+        ]
+        return list(zip(*by_output, strict=True))
+
+    def _receive(self, part: ScoredRows, messages: list[Any], edges: np.ndarray, scale: float, constants: Any) -> Any:
+        return [self._sweep_range(list(pieces), scale, constants) for pieces in zip(*messages, strict=True)]
+
+    def _sweep_range(self, pieces: list[Piece], scale: float, constants: Any) -> tuple[Any, list[int]]:
+        reached: list[int] = []
+
+        def batches() -> Iterator[np.ndarray]:
+            for totals, count in sweep(pieces, scale):
+                reached[:] = totals[:, count].tolist()
+                terms = np.empty(count)
+                step_loop(type(self).term)(totals, constants, terms)
+                yield terms
+
+        return self.reduce(batches()), reached
+
+
+class _Area(_Curve):
+    """With queries, the plain mean of the area of each query that has one."""
+
+    multiclass = None
+
+    @abstractmethod
+    def full_area(self, positive: float, negative: float) -> float: ...
+
+    @abstractmethod
+    def fill_query_areas(self, part: ScoredRows, score: np.ndarray, areas: np.ndarray) -> None: ...
+
+    def reduce(self, terms: Iterator[np.ndarray]) -> np.ndarray:
+        digits = np.zeros(SUM_SIZE, np.int64)
+        for batch in terms:
+            add_and_clear(digits, batch)
+        return digits
+
+    def measure(self, part: ScoredRows) -> Any:
+        if part.targets.query is None or len(part.margins) > 1:
+            return super().measure(part)
+        areas = np.empty(len(queries_of(part).weights))
+        self.fill_query_areas(part, self.scores(part)[0], areas)
+        return query_sums(np.nan_to_num(areas), np.isfinite(areas))
+
+    def conclude(self, measures: list[Any], data: Spread) -> float:
+        area = self._over_rows(measures, data) if isinstance(measures[0], _Survey) else ratios(measures)[0]
+        if math.isnan(area):
+            warnings.warn(f"{self.name} is NaN: it needs both positive and negative rows to compare.", stacklevel=2)
+        return area
+
+    def _over_rows(self, surveys: list[_Survey], data: Spread) -> float:
+        areas, weights = [], []
+        for sums, totals in self.sweep_all(surveys, data):
+            positive, negative = float(totals[POSITIVE]), float(totals[NEGATIVE])
+            # Classes count by their weight, so one that is absent does no harm.
+            if weight := positive if isinstance(self.objective, SoftProbabilities) else 1.0:
+                area = to_float(sum(sums)) / self.full_area(positive, negative) if positive and negative else math.nan
+                areas.append(weight * area)
+                weights.append(weight)
+        return math.fsum(areas) / math.fsum(weights) if weights else math.nan
+
+
+@formula
+def trapezoid(above: Totals, step: Totals) -> float:
+    return step[NEGATIVE] * (above[POSITIVE] + 0.5 * step[POSITIVE])
+
+
+class RocArea(_Area):
+    stem = "auc"
+    term = trapezoid
+
+    def allows(self, label: np.ndarray, targets: Targets) -> np.ndarray | bool:
+        return targets.query is not None or super().allows(label, targets)
+
+    def full_area(self, positive: float, negative: float) -> float:
+        return positive * negative
+
+    def fill_query_areas(self, part: ScoredRows, score: np.ndarray, areas: np.ndarray) -> None:
+        queries, ideal = queries_of(part), ideal_order(part)
+        work = np.empty((2, queries.longest + 1), np.int64)
+        _share_of_pairs_in_order(score, rank_rows(part, score), ideal, queries.starts, work[0], work[1], areas)
+
+
+@formula
+def precision_integral(above: Totals, step: Totals) -> float:
+    """Precision integrated over a step's positives, with its negatives spread evenly among them."""
+    dilution = step[NEGATIVE] / step[POSITIVE]
+    offset = above[NEGATIVE] - above[POSITIVE] * dilution
+    growth = log1p((step[POSITIVE] + step[NEGATIVE]) / (above[POSITIVE] + above[NEGATIVE]))
+    lost = offset / (1.0 + dilution) * growth if offset else 0.0
+    return (step[POSITIVE] - lost) / (1.0 + dilution) if step[POSITIVE] else 0.0
+
+
+class PrecisionRecallArea(_Area):
+    stem = "aucpr"
+    term = precision_integral
+
+    def full_area(self, positive: float, negative: float) -> float:
+        return positive
+
+    def fill_query_areas(self, part: ScoredRows, score: np.ndarray, areas: np.ndarray) -> None:
+        label = labels_of(part.targets, self.name)[0]
+        _precision_recall_areas(score, label, rank_rows(part, score), queries_of(part).starts, areas)
+
+
+@formula
+def significance(above: Totals, step: Totals, top: float, scale: float) -> float:
+    """AMS at the end of a step or, if `top` is not 0, at that many rows: so tied rows are cut in proportion."""
+    share = (top - above[ROWS]) / step[ROWS] if top else 1.0
+    signal = (above[POSITIVE] + share * step[POSITIVE]) / scale
+    background = (above[NEGATIVE] + share * step[NEGATIVE]) / scale + 10.0
+    square = 2.0 * ((signal + background) * log1p(signal / background) - signal)
+    return math.sqrt(max(square, 0.0)) if 0.0 < share <= 1.0 else 0.0
+
+
+class MedianSignificance(_Curve):
+    stem = "ams"
+    term = significance
+
+    def configure(self, suffix: str) -> None:
+        self.share = self.number_after_at(suffix, "the share of rows to select, or 0 for the best share", 0, 1)
+
+    def shares(self, label: np.ndarray, output: int) -> np.ndarray:
+        return (label[output] > 0.5).astype(np.float32)
+
+    def reduce(self, terms: Iterator[np.ndarray]) -> float:
+        return max(float(batch.max(initial=0.0)) for batch in terms)
+
+    def conclude(self, measures: list[Any], data: Spread) -> float:
+        top = float(math.floor(round(self.share * data.rows, 6))) if self.share < 1 else 0.0
+        values = [max(maxima) for maxima, _ in self.sweep_all(measures, data, top, self.scale(measures))]
+        return math.fsum(values) / len(values)
+
+
+@lean_kernel
+def _share_of_pairs_in_order(
+    scores: np.ndarray,
+    order: np.ndarray,
+    ideal: np.ndarray,
+    starts: np.ndarray,
+    ideal_rank: np.ndarray,
+    seen: np.ndarray,
+    areas: np.ndarray,
+) -> None:
+    """`seen` is a Fenwick tree over the ideal ranks of the rows with a higher score."""
+    for query in range(len(areas)):
+        start, size = starts[query], starts[query + 1] - starts[query]
+        for rank in range(size):
+            ideal_rank[ideal[start + rank]], seen[rank + 1] = rank, 0
+        halves, inserted = 0, 0
+        for rank in range(size):
+            while scores[start + order[start + inserted]] > scores[start + order[start + rank]]:
+                node = ideal_rank[order[start + inserted]] + 1
+                while node <= size:
+                    seen[node] += 1
+                    node += node & -node
+                inserted += 1
+            halves += rank - inserted
+            node = ideal_rank[order[start + rank]]
+            while node:
+                halves += 2 * seen[node]
+                node &= node - 1
+        areas[query] = halves / (size * (size - 1)) if size >= 3 else math.nan
+
+
+@lean_kernel
+def _precision_recall_areas(
+    scores: np.ndarray, label: np.ndarray, order: np.ndarray, starts: np.ndarray, areas: np.ndarray
+) -> None:
+    for query in range(len(areas)):
+        start, stop = starts[query], starts[query + 1]
+        area = positive = negative = step_positive = step_negative = 0.0
+        for place in range(start, stop):
+            row = start + order[place]
+            step_positive, step_negative = step_positive + label[row], step_negative + (1.0 - label[row])
+            if place + 1 == stop or scores[start + order[place + 1]] != scores[row]:
+                area += precision_integral((positive, negative, 0.0), (step_positive, step_negative, 0.0))
+                positive, negative = positive + step_positive, negative + step_negative
+                step_positive = step_negative = 0.0
+        areas[query] = area / positive if positive and negative else math.nan

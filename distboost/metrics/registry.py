@@ -1,0 +1,50 @@
+"""The metrics by name."""
+
+from distboost.errors import ParameterError
+from distboost.metrics import classification, curves, ranking, regression
+from distboost.metrics.base import Metric
+from distboost.objectives.base import Objective
+from distboost.params.suggest import suggestion
+
+_CLASSES: list[type[Metric]] = [
+    regression.RootMeanSquaredError,
+    regression.RootMeanSquaredLogError,
+    regression.MeanAbsoluteError,
+    regression.MeanAbsolutePercentageError,
+    regression.MeanPseudoHuberError,
+    regression.PoissonLikelihood,
+    regression.GammaLikelihood,
+    regression.GammaDeviance,
+    regression.TweedieLikelihood,
+    regression.QuantileLoss,
+    regression.ExpectileLoss,
+    classification.LogLoss,
+    classification.Error,
+    classification.MulticlassLogLoss,
+    classification.MulticlassError,
+    curves.RocArea,
+    curves.PrecisionRecallArea,
+    curves.MedianSignificance,
+    ranking.NormalizedGain,
+    ranking.AveragePrecision,
+    ranking.Precision,
+]
+METRICS = {metric.stem: metric for metric in _CLASSES}
+
+
+def make_metric(name: str, objective: Objective) -> Metric:
+    if (stem := _stem(name)) not in METRICS:
+        hint = suggestion(stem, list(METRICS)) or f" The metrics are {', '.join(METRICS)}."
+        raise ParameterError(f"eval_metric {name!r} is unknown.{hint}")
+    return METRICS[stem](name, objective)
+
+
+def is_maximized(name: str) -> bool:
+    """Whether higher is better. A custom metric's name is judged by how it begins, as in XGBoost."""
+    if (stem := _stem(name)) in METRICS:
+        return METRICS[stem].maximize
+    return name.startswith(("auc", "map", "ndcg", "pre")) and not name.startswith("mape")
+
+
+def _stem(name: str) -> str:
+    return name.partition("@")[0].removesuffix("-")

@@ -1,0 +1,31 @@
+"""Floats as integers in the same order.
+
+Packed into 64 bits above whatever belongs to them, they are sorted by numpy's vectorised sort, which is several times as
+fast as any `argsort` and releases the GIL. Equal keys cannot be told apart, so it does not matter that it is unstable.
+"""
+
+import numpy as np
+
+from distboost.jit import formula
+
+_SAMPLE_ROWS = 256  # from each shard
+
+
+@formula
+def descending_key(value: float) -> int:
+    """32 bits that ascend as the value, rounded to float32, descends."""
+    bits = np.int64(np.float32(np.float32(value) + np.float32(0)).view(np.int32))  # the addition turns -0.0 into 0.0
+    return (bits if bits < 0 else bits ^ 0x7FFFFFFF) & 0xFFFFFFFF
+
+
+def sample_of(values: np.ndarray) -> np.ndarray:
+    """A few evenly spaced entries of the last axis, for `splitters`."""
+    return values[..., :: max(values.shape[-1] // _SAMPLE_ROWS, 1)].copy()
+
+
+def splitters(samples: list[np.ndarray], ranges: int) -> np.ndarray:
+    """Ascending values that cut the shards' samples into near-equal ranges. They steer work, never a result."""
+    pooled = np.sort(np.concatenate(samples, axis=-1))
+    if not (count := pooled.shape[-1]):
+        return np.zeros((*pooled.shape[:-1], ranges - 1), pooled.dtype)
+    return pooled.take(np.arange(1, ranges) * count // ranges, axis=-1)

@@ -1,0 +1,52 @@
+"""How a margin becomes a prediction, and a `base_score` a margin."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from distboost.errors import ParameterError
+from distboost.jit import formula
+from distboost.numerics.elementary import exp, log, sigmoid
+from distboost.objectives.loops import link_loop
+
+EPSILON = 1e-6
+
+
+class Link(NamedTuple):
+    forward: Callable[[float], float]  # a formula
+    inverse: Callable[[float], float]
+
+    def apply(self, margins: np.ndarray, scores: np.ndarray) -> None:
+        """From float64[outputs, rows] into float32[outputs, rows]."""
+        link_loop(self.forward)(margins, scores)
+
+
+@formula
+def identity(margin: float) -> float:
+    return margin
+
+
+@formula
+def step(margin: float) -> float:
+    return 1.0 if margin > 0.0 else 0.0
+
+
+def _log_odds(base_score: float) -> float:
+    if not 0.0 <= base_score <= 1.0:
+        raise ParameterError(f"base_score is a probability for this objective, so it cannot be {base_score:g}.")
+    # XGBoost clips in float32, where 1 - EPSILON is noticeably another number.
+    probability = min(max(base_score, EPSILON), float(np.float32(1 - EPSILON)))
+    return log(probability / (1.0 - probability))
+
+
+def _log_of_positive(base_score: float) -> float:
+    if not base_score > 0.0:
+        raise ParameterError(f"base_score must be above 0 for this objective, so it cannot be {base_score:g}.")
+    return log(base_score)
+
+
+IDENTITY = Link(identity, identity)
+STEP = Link(step, identity)
+LOGISTIC = Link(sigmoid, _log_odds)
+EXPONENTIAL = Link(exp, _log_of_positive)

@@ -1,0 +1,85 @@
+"""The loops over rows that all scalar formulas share. Each is compiled, and vectorised, once for each formula."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distboost.jit import lean_kernel
+from distboost.numerics.sums import CHUNK, add_and_clear
+
+
+@functools.cache
+def link_loop(link: Callable[[float], float]) -> Callable[..., None]:
+    def apply(margins: np.ndarray, scores: np.ndarray) -> None:
+        for output in range(len(margins)):
+            for row in range(margins.shape[1]):
+                scores[output, row] = link(margins[output, row])
+
+    return compile_for(link, apply)
+
+
+@functools.cache
+def gradient_loop(derivatives: Callable[..., tuple[float, float]]) -> Callable[..., None]:
+    """The loop for `derivatives(margin, label, *constants)`. With `upper`, the label is two bounds."""
+
+    def fill(
+        margin: np.ndarray,
+        label: np.ndarray,
+        upper: np.ndarray | None,
+        weight: np.ndarray | None,
+        positive_weight: float,
+        constants: tuple[float, ...],
+        pairs: np.ndarray,
+    ) -> None:
+        for row in range(len(margin)):
+            if upper is None:
+                gradient, hessian = derivatives(margin[row], np.float64(label[row]), *constants)
+            else:
+                gradient, hessian = derivatives(margin[row], np.float64(label[row]), np.float64(upper[row]), *constants)
+            factor = positive_weight if label[row] == 1 else 1.0
+            if weight is not None:
+                factor *= weight[row]
+            # Through `flat` the compiler sees that the pairs are adjacent, and can store whole vectors.
+            pairs.flat[2 * row] = gradient * factor
+            pairs.flat[2 * row + 1] = hessian * factor
+
+    return compile_for(derivatives, fill)
+
+
+@functools.cache
+def sum_loop(term: Callable[..., float]) -> Callable[..., None]:
+    """The loop that adds the weighted `term(score, label, *constants)` of each row to an exact sum."""
+
+    def add(
+        score: np.ndarray,
+        label: np.ndarray,
+        upper: np.ndarray | None,
+        weight: np.ndarray | None,
+        constants: tuple[float, ...],
+        terms: np.ndarray,
+        digits: np.ndarray,
+    ) -> None:
+        for start in range(0, len(score), CHUNK):
+            count = min(CHUNK, len(score) - start)
+            for i in range(count):
+                row = np.uint64(start + i)
+                if upper is None:
+                    value = term(np.float64(score[row]), np.float64(label[row]), *constants)
+                else:
+                    value = term(np.float64(score[row]), np.float64(label[row]), np.float64(upper[row]), *constants)
+                if weight is not None:
+                    # A row without weight has no say, even if its term is not finite.
+                    value = value * weight[row] if weight[row] > 0 else 0.0
+                terms[i] = value
+            add_and_clear(digits, terms[:count])
+
+    return compile_for(term, add)
+
+
+def compile_for(formula: Callable[..., Any], loop: Callable[..., None]) -> Callable[..., None]:
+    """Make a kernel of a loop that holds `formula` in its closure."""
+    # Loops cached by different processes must not share a symbol.
+    loop.__qualname__ = f"{loop.__name__}_{formula.__module__.replace('.', '_')}_{formula.__name__}"
+    return lean_kernel(loop)

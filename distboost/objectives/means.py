@@ -1,0 +1,57 @@
+"""Weighted means over the rows of all shards, exact and so the same for any sharding."""
+
+import math
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from distboost.data.spread import ScoredRows, Spread
+from distboost.errors import DataError
+from distboost.numerics.sums import CHUNK, SUM_SIZE, exact_sum, to_float
+from distboost.objectives.loops import sum_loop
+from distboost.objectives.scratch import buffer, kept
+
+
+def weight_sum(part: ScoredRows) -> np.ndarray:
+    """The digits of a shard's total weight."""
+    targets = part.targets
+    return kept(
+        part, "weight sum", lambda: exact_sum(np.array(targets.rows) if targets.weight is None else targets.weight)
+    )
+
+
+def term_sum(
+    part: ScoredRows,
+    term: Callable[..., float],
+    score: np.ndarray,
+    label: np.ndarray,
+    constants: tuple[float, ...] = (),
+    upper: np.ndarray | None = None,
+) -> np.ndarray:
+    """The digits of a shard's weighted sum of `term(score, label, *constants)`, for one output."""
+    digits = np.zeros(SUM_SIZE, np.int64)
+    sum_loop(term)(
+        score, label, upper, part.targets.weight, constants, buffer(part, "terms", (CHUNK,), np.float64), digits
+    )
+    return digits
+
+
+def ratios(sums: Iterable[np.ndarray]) -> list[float]:
+    """From each shard's sums, int64[count + 1, SUM_SIZE]: each of the totals over the last one, or NaN if that is 0."""
+    *numerators, denominator = map(to_float, np.asarray(sum(sums)))
+    return [numerator / denominator if denominator else math.nan for numerator in numerators]
+
+
+def label_means(data: Spread, summarise: Callable[..., Iterable[np.ndarray]] = iter, *args: object) -> list[float]:
+    """The weighted mean of each label column, or of each column that `summarise(label, *args)` makes of them."""
+    means = ratios(data.map(_label_sums, summarise, *args))
+    if math.isnan(means[0]):
+        raise DataError("There is nothing to learn from: the training data has no rows with a weight above 0.")
+    return means
+
+
+def _label_sums(part: ScoredRows, summarise: Callable[..., Iterable[np.ndarray]], *args: object) -> np.ndarray:
+    weight = part.targets.weight
+    columns = summarise(part.targets.label, *args)
+    sums = [exact_sum(each if weight is None else np.multiply(each, weight, dtype=np.float64)) for each in columns]
+    return np.stack([*sums, weight_sum(part)])

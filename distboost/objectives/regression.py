@@ -1,0 +1,126 @@
+"""Regression with a smooth loss."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from distboost.data.spread import Spread
+from distboost.jit import formula
+from distboost.numerics.elementary import exp, log1p
+from distboost.objectives.links import EPSILON, EXPONENTIAL
+from distboost.objectives.rowwise import RowWise
+
+
+@formula
+def squared_error(margin: float, label: float) -> tuple[float, float]:
+    return margin - label, 1.0
+
+
+class SquaredError(RowWise):
+    name = "reg:squarederror"
+    default_metric = "rmse"
+    derivatives = squared_error
+    weighs_positives = True
+
+
+@formula
+def squared_log_error(margin: float, label: float) -> tuple[float, float]:
+    bounded = max(margin, EPSILON - 1.0)
+    difference = log1p(bounded) - log1p(label)
+    slope = 1.0 / (1.0 + bounded)
+    return difference * slope, max((1.0 - difference) * slope * slope, EPSILON)
+
+
+class SquaredLogError(RowWise):
+    name = "reg:squaredlogerror"
+    default_metric = "rmsle"
+    label_rule = "above -1"
+    derivatives = squared_log_error
+    starts_at_mean = False
+
+    def allows(self, label: np.ndarray) -> np.ndarray:
+        return label > -1
+
+
+@formula
+def pseudo_huber(margin: float, label: float, slope: float) -> tuple[float, float]:
+    residual = margin - label
+    damping = abs(slope) / math.sqrt(slope * slope + residual * residual)
+    return residual * damping, damping * damping * damping
+
+
+class PseudoHuber(RowWise):
+    name = "reg:pseudohubererror"
+    default_metric = "mphe"
+    derivatives = pseudo_huber
+    starts_at_mean = False
+
+    def constants(self, output: int, shared: Any) -> tuple[float, ...]:
+        return (self.params.huber_slope,)
+
+
+class _LogLinear(RowWise):
+    """The margin is the log of the mean."""
+
+    link = EXPONENTIAL
+    label_rule = "0 or more"
+
+    def allows(self, label: np.ndarray) -> np.ndarray:
+        return label >= 0
+
+    def estimate_base_score(self, data: Spread, outputs: int) -> np.ndarray:
+        # If all labels are 0, their mean has no log.
+        scores = super().estimate_base_score(data, outputs)
+        return np.where(scores > 0, scores, np.float32(EPSILON))
+
+
+@formula
+def poisson(margin: float, label: float, caution: float) -> tuple[float, float]:
+    mean = exp(margin)
+    return mean - label, mean * caution
+
+
+class Poisson(_LogLinear):
+    name = "count:poisson"
+    default_metric = "poisson-nloglik"
+    derivatives = poisson
+
+    def constants(self, output: int, shared: Any) -> tuple[float, ...]:
+        return (exp(self.params.max_delta_step),)
+
+
+@formula
+def gamma(margin: float, label: float) -> tuple[float, float]:
+    ratio = label * exp(-margin)
+    return 1.0 - ratio, ratio
+
+
+class Gamma(_LogLinear):
+    name = "reg:gamma"
+    default_metric = "gamma-deviance"
+    label_rule = "above 0"
+    derivatives = gamma
+    weighs_positives = True
+
+    def allows(self, label: np.ndarray) -> np.ndarray:
+        return label > 0
+
+
+@formula
+def tweedie(margin: float, label: float, power: float) -> tuple[float, float]:
+    observed = label * exp((1.0 - power) * margin)
+    expected = exp((2.0 - power) * margin)
+    return expected - observed, (2.0 - power) * expected - (1.0 - power) * observed
+
+
+class Tweedie(_LogLinear):
+    name = "reg:tweedie"
+    derivatives = tweedie
+
+    @property
+    def default_metric(self) -> str:
+        return f"tweedie-nloglik@{self.params.tweedie_variance_power:g}"
+
+    def constants(self, output: int, shared: Any) -> tuple[float, ...]:
+        return (self.params.tweedie_variance_power,)
