@@ -15,7 +15,7 @@ _FEATURE_TYPES = ("float", "int", "i", "q", "c")
 
 
 def column_keys(keyword: str, value: Any) -> tuple[ColumnKey, ...]:
-    keys = [value] if np.isscalar(value) else list(value)
+    keys: list[Any] = [value] if np.isscalar(value) else list(value)
     if not all(isinstance(key, str | numbers.Integral) and not isinstance(key, bool) for key in keys):
         raise ParameterError(f"{keyword} takes the names or positions of columns, not {value!r}.")
     return tuple(key if isinstance(key, str) else int(key) for key in keys)

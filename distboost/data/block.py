@@ -127,8 +127,8 @@ class RowBlock:
     def _zero(self, batch: Batch) -> DataError:
         return DataError(
             "The model was trained on rows whose zeros were absent, and so missing, but these rows hold zeros: "
-            f"{self._locate_cell(batch, _cells(batch) == 0)}. Give missing=0 (--missing 0) to read them as in training, "
-            "or missing=nan if they are true zeros."
+            f"{self._locate_cell(batch, _cells(batch) == 0)}. Give missing=0 (--missing 0) to read them as in "
+            "training, or missing=nan if they are true zeros."
         )
 
     def _check_query_weights(self, batch: Batch, previous: Targets | None) -> None:

@@ -121,7 +121,7 @@ class Dataset:
         if any(part is None for part in parts):
             return None
         names = self.schema.class_names
-        counts = sorted(sum(parts, Counter()).items())
+        counts: list[tuple[float, int]] = sorted(sum(parts, Counter()).items())
         return {names[int(value)] if names else class_name(value): count for value, count in counts}
 
     def _width(self, role: str) -> int:

@@ -27,8 +27,8 @@ _FLOAT_FIELDS = {keyword: role for role, keyword in ROLE_KEYWORDS.items() if rol
 class DMatrix:
     """Rows to train on, evaluate or score, with XGBoost's arguments, getters and setters.
 
-    `data` is an array, a sparse matrix, a table (pandas, polars, Arrow), a Ray dataset, or the path of a file, folder or
-    glob, or a list of paths. `label`, `weight`, `base_margin`, `qid` and the bounds are arrays, or else columns by name
+    `data` is an array, a sparse matrix, a table (pandas, polars, Arrow), a Ray dataset, or one or more paths of files,
+    folders or globs. `label`, `weight`, `base_margin`, `qid` and the bounds are arrays, or else columns by name
     or position. `features` keeps columns, `drop` leaves them out, and `categorical` takes their values as names. The
     options from `format` on say how files are written; docs/data.md has them all.
 
@@ -266,6 +266,10 @@ class DMatrix:
         if reference is not None and reference.class_names is not None:
             matrix = matrix._derived(replace(matrix.inputs, request=replace(self.inputs.request, reference=reference)))
         return matrix
+
+    def paths(self) -> list[str]:
+        """Every file that would be read, found by listing alone."""
+        return [file.name for file in getattr(self.inputs.source, "all_files", list)()]
 
     def check_trainable(self, max_bin: int) -> None:
         """Refuse to be a training set with this many bins, if the matrix was made for something else."""

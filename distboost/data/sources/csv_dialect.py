@@ -1,4 +1,4 @@
-"""How a CSV file is laid out, as far as its first lines tell: its delimiter, its header and the kinds of its columns."""
+"""How a CSV file is laid out, as far as its first lines tell: its delimiter, header and kinds of columns."""
 
 import csv
 import io
@@ -117,7 +117,7 @@ def _refuse_title(rows: list[Row], lines: list[int], name: str, options: FileOpt
                 raise DataError(
                     f"{name} starts with {quoted(' '.join(filter(None, rows[0])))}, which does not match the {width} "
                     f"columns from line {lines[index] + 1} on. If the lines before are a title, give "
-                    f"{option('skip_rows')} {lines[index]}. Otherwise give the {option('delimiter')}, or mend the header."
+                    f"{option('skip_rows')} {lines[index]}. Otherwise give the {option('delimiter')}."
                 )
             return
 

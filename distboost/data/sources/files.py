@@ -35,9 +35,11 @@ class FileSource:
         return FileSource(tuple(map(os.fspath, paths)), options, str(Path.cwd()))
 
     def stamp(self) -> str:
+        return repr([(file.path, file.name, file.size, file.modified) for file in self.all_files()])
+
+    def all_files(self) -> list[File]:
         files = self._files()
-        beside = [side for file in files if file.format in (None, "libsvm") for side in libsvm.group_files(file)]
-        return repr([(file.path, file.name, file.size, file.modified) for file in files + beside])
+        return files + [side for file in files if file.format in (None, "libsvm") for side in libsvm.group_files(file)]
 
     def survey(self, request: Request, scan: Scan) -> Contents:
         files = self._files()

@@ -108,7 +108,8 @@ def group_files(file: File) -> list[File]:
     with file.reading():
         entries = file.filesystem.get_file_info([stem + suffix for stem in stems for suffix in GROUP_SUFFIXES])
     found = (entry for entry in entries if entry.type == FileType.File)
-    return [File(file.filesystem, entry.path, entry.base_name, entry.size, entry.mtime_ns) for entry in found]
+    folder = file.name.removesuffix(file.path.rpartition("/")[2])
+    return [File(file.filesystem, entry.path, folder + entry.base_name, entry.size, entry.mtime_ns) for entry in found]
 
 
 def survey_pieces(unmeasured: Sequence[LibsvmPiece], request: Request, scan: Scan) -> Contents:

@@ -24,7 +24,7 @@ _MAX_SPANS = 256
 
 
 @contextmanager
-def open_text(file: File, encoding: str | None) -> Iterator[IO[bytes]]:
+def open_text(file: File, encoding: str | None) -> Iterator[Any]:
     """The file's content, decompressed and in UTF-8. If it needed neither, the stream can seek."""
     with file.reading(), ExitStack() as stack:
         stream: Any = stack.enter_context(file.filesystem.open_input_file(file.path))
@@ -156,8 +156,8 @@ def end_of_lines(data: bytes) -> int:
 
 def not_utf8(place: str) -> DataError:
     return DataError(
-        f"The text is not UTF-8 in {place}. Give its {option('encoding')}: Excel on Windows saves 'cp1252', or 'utf-16' "
-        "as Unicode text. A workbook itself has to be saved as CSV first."
+        f"The text is not UTF-8 in {place}. Give its {option('encoding')}: Excel on Windows saves 'cp1252', or "
+        "'utf-16' as Unicode text. A workbook itself has to be saved as CSV first."
     )
 
 

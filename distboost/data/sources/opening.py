@@ -55,6 +55,11 @@ def split_uri(data: Any) -> tuple[Any, dict[str, str]]:
     return f"{path}?{others}" if others else path, found
 
 
+def is_on_ray(_item: object) -> bool:
+    """Asked of workers. It lives here so that those who are not need not import Ray to answer."""
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
 def _is_table(data: Any) -> bool:
     return hasattr(data, "__arrow_c_stream__") or is_instance(data, "polars", "LazyFrame")
 

@@ -54,7 +54,7 @@ def check_undeclared(name: str, tally: Tally) -> None:
 
 
 def new_categories(tally: Tally, known: tuple[Category, ...], *, text: bool) -> tuple[Category, ...]:
-    """The known categories and then the new ones, sorted. Unless the column is typed as `text`, they may be integers."""
+    """The known categories, then the new ones in order. They may be integers, unless the column's type is `text`."""
     plain = {plain_name(name) for name in tally.counts}
     wants_integers = isinstance(known[0], int) if known else not text
     if wants_integers and all(_INTEGER.fullmatch(name) for name in plain):

@@ -70,7 +70,7 @@ class Census:
 
 @dataclass(frozen=True)
 class Bounds:
-    """Finds the least and the greatest value of columns, as float64[2, columns]. It refuses cells that are no numbers."""
+    """Finds the least and greatest values, as float64[2, columns]. It refuses cells that are no numbers."""
 
     columns: tuple[str, ...]
     missing: float | None
