@@ -81,7 +81,7 @@ class _OnClasses(MeanLoss):
         label = labels_of(part.targets, self.name)[0]
         picked = buffer(part, "picked", label.shape, np.float32)
         self.pick(self.scores(part), label, picked)
-        return np.stack([term_sum(part, type(self).loss, picked, label), weight_sum(part)])
+        return np.stack([term_sum(part, type(self).loss, picked, (label,)), weight_sum(part)])
 
 
 class MulticlassLogLoss(_OnClasses):

@@ -13,14 +13,13 @@ from distboost.data.spread import ScoredRows, Spread
 from distboost.errors import DataError
 from distboost.jit import formula, lean_kernel
 from distboost.metrics.base import Metric
-from distboost.metrics.ranking import query_sums
-from distboost.metrics.sweep import NEGATIVE, POSITIVE, ROWS, Piece, cut_into_pieces, step_loop, sweep, weight_scale
+from distboost.metrics.sweep import NEGATIVE, POSITIVE, ROWS, Piece, cut_into_pieces, step_loop, sweep
 from distboost.numerics.elementary import log1p
 from distboost.numerics.ordering import sample_of, splitters
 from distboost.numerics.sums import SUM_SIZE, add_and_clear, to_float
 from distboost.objectives.base import Formula, labels_of
-from distboost.objectives.means import ratios, weight_sum
-from distboost.objectives.queries import ideal_order, queries_of, rank_rows
+from distboost.objectives.means import ratios, weight_scale, weight_sum
+from distboost.objectives.queries import ideal_order, queries_of, query_sums, rank_rows
 from distboost.objectives.softmax import SoftProbabilities
 
 Totals = tuple[float, float, float]
@@ -64,7 +63,7 @@ class _Curve(Metric):
         return [([reduced for reduced, _ in ranges], ranges[-1][1]) for ranges in zip(*by_shard, strict=True)]
 
     def scale(self, surveys: list[_Survey]) -> float:
-        return weight_scale(to_float(np.asarray(sum(survey.weight for survey in surveys))))
+        return weight_scale(survey.weight for survey in surveys)
 
     def _send(self, part: ScoredRows, edges: np.ndarray, scale: float, constants: Any) -> list[Any]:
         label, weight = labels_of(part.targets, self.name), part.targets.weight

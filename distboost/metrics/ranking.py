@@ -10,7 +10,6 @@ from distboost.data.spread import ScoredRows, Spread
 from distboost.errors import DataError, ParameterError
 from distboost.jit import lean_kernel
 from distboost.metrics.base import Metric
-from distboost.numerics.sums import exact_sum
 from distboost.objectives.base import labels_of
 from distboost.objectives.means import ratios
 from distboost.objectives.queries import (
@@ -21,13 +20,9 @@ from distboost.objectives.queries import (
     discounted_gains,
     ideal_gains,
     queries_of,
+    query_sums,
     rank_rows,
 )
-
-
-def query_sums(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A shard's share in the weighted mean of one value for each query."""
-    return np.stack([exact_sum(values * weights), exact_sum(weights)])
 
 
 class _OverQueries(Metric):

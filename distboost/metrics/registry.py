@@ -1,7 +1,7 @@
 """The metrics by name."""
 
 from distboost.errors import ParameterError
-from distboost.metrics import classification, curves, ranking, regression
+from distboost.metrics import classification, curves, ranking, regression, survival
 from distboost.metrics.base import Metric
 from distboost.objectives.base import Objective
 from distboost.params.suggest import suggestion
@@ -28,6 +28,9 @@ _CLASSES: list[type[Metric]] = [
     ranking.NormalizedGain,
     ranking.AveragePrecision,
     ranking.Precision,
+    survival.CoxLikelihood,
+    survival.AftLikelihood,
+    survival.IntervalAccuracy,
 ]
 METRICS = {metric.stem: metric for metric in _CLASSES}
 

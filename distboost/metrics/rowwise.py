@@ -28,7 +28,7 @@ class MeanLoss(Metric):
             raise DataError(f"{self.name} got {len(label)} label columns for a model with {len(scores)} outputs.")
         sums = np.zeros((2, len(weights := weight_sum(part))), np.int64)
         for output, score in enumerate(scores):
-            sums[0] += term_sum(part, type(self).loss, score, label[output % len(label)], self.constants(output))
+            sums[0] += term_sum(part, type(self).loss, score, (label[output % len(label)],), self.constants(output))
             sums[1] += weights
         return sums
 

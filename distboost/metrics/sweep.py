@@ -6,7 +6,6 @@ flooded by ties.
 """
 
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -26,11 +25,6 @@ class Piece(NamedTuple):
     above: np.ndarray  # int64[3]: the totals of the higher scores
     tied: np.ndarray  # int64[3]: the totals at the score that opens the range
     keys: np.ndarray  # uint64: the other rows, as the score's key above a float32 weight whose sign is the class
-
-
-def weight_scale(total_weight: float) -> float:
-    """The factor that turns weights into integers whose sum fits."""
-    return math.ldexp(1.0, 61 - math.frexp(total_weight)[1])
 
 
 def cut_into_pieces(

@@ -5,9 +5,23 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numba.extending import overload
 
 from distboost.jit import lean_kernel
 from distboost.numerics.sums import CHUNK, add_and_clear
+
+Label = tuple[np.ndarray, ...]  # one float32 column, or two bounds
+
+
+def label_at(label: Label, row: int | np.integer) -> tuple[float, ...]:
+    return tuple(np.float64(column[row]) for column in label)
+
+
+@overload(label_at, jit_options={"forceinline": True, "_nrt": False}, strict=False)
+def _label_at(label: Any, row: Any) -> Any:
+    if len(label) == 1:
+        return lambda label, row: (np.float64(label[0][row]),)
+    return lambda label, row: (np.float64(label[0][row]), np.float64(label[1][row]))
 
 
 @functools.cache
@@ -22,23 +36,19 @@ def link_loop(link: Callable[[float], float]) -> Callable[..., None]:
 
 @functools.cache
 def gradient_loop(derivatives: Callable[..., tuple[float, float]]) -> Callable[..., None]:
-    """The loop for `derivatives(margin, label, *constants)`. With `upper`, the label is two bounds."""
+    """The loop for `derivatives(margin, *label, *constants)`, which weighs each row's gradient and hessian."""
 
     def fill(
         margin: np.ndarray,
-        label: np.ndarray,
-        upper: np.ndarray | None,
+        label: Label,
         weight: np.ndarray | None,
         positive_weight: float,
         constants: tuple[float, ...],
         pairs: np.ndarray,
     ) -> None:
         for row in range(len(margin)):
-            if upper is None:
-                gradient, hessian = derivatives(margin[row], np.float64(label[row]), *constants)
-            else:
-                gradient, hessian = derivatives(margin[row], np.float64(label[row]), np.float64(upper[row]), *constants)
-            factor = positive_weight if label[row] == 1 else 1.0
+            gradient, hessian = derivatives(margin[row], *(label_at(label, row) + constants))
+            factor = positive_weight if label[0][row] == 1 else 1.0
             if weight is not None:
                 factor *= weight[row]
             # Through `flat` the compiler sees that the pairs are adjacent, and can store whole vectors.
@@ -50,12 +60,11 @@ def gradient_loop(derivatives: Callable[..., tuple[float, float]]) -> Callable[.
 
 @functools.cache
 def sum_loop(term: Callable[..., float]) -> Callable[..., None]:
-    """The loop that adds the weighted `term(score, label, *constants)` of each row to an exact sum."""
+    """The loop that adds the weighted `term(score, *label, *constants)` of each row to an exact sum."""
 
     def add(
         score: np.ndarray,
-        label: np.ndarray,
-        upper: np.ndarray | None,
+        label: Label,
         weight: np.ndarray | None,
         constants: tuple[float, ...],
         terms: np.ndarray,
@@ -65,10 +74,7 @@ def sum_loop(term: Callable[..., float]) -> Callable[..., None]:
             count = min(CHUNK, len(score) - start)
             for i in range(count):
                 row = np.uint64(start + i)
-                if upper is None:
-                    value = term(np.float64(score[row]), np.float64(label[row]), *constants)
-                else:
-                    value = term(np.float64(score[row]), np.float64(label[row]), np.float64(upper[row]), *constants)
+                value = term(np.float64(score[row]), *(label_at(label, row) + constants))
                 if weight is not None:
                     # A row without weight has no say, even if its term is not finite.
                     value = value * weight[row] if weight[row] > 0 else 0.0

@@ -8,7 +8,7 @@ import numpy as np
 from distboost.data.spread import ScoredRows, Spread
 from distboost.errors import DataError
 from distboost.numerics.sums import CHUNK, SUM_SIZE, exact_sum, to_float
-from distboost.objectives.loops import sum_loop
+from distboost.objectives.loops import Label, sum_loop
 from distboost.objectives.scratch import buffer, kept
 
 
@@ -20,19 +20,21 @@ def weight_sum(part: ScoredRows) -> np.ndarray:
     )
 
 
+def weight_scale(weight_sums: Iterable[np.ndarray]) -> float:
+    """From each shard's `weight_sum`: the power of two that turns weights into integers whose total fits int64."""
+    return math.ldexp(1.0, 61 - math.frexp(to_float(np.asarray(sum(weight_sums))))[1])
+
+
 def term_sum(
     part: ScoredRows,
     term: Callable[..., float],
     score: np.ndarray,
-    label: np.ndarray,
+    label: Label,
     constants: tuple[float, ...] = (),
-    upper: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The digits of a shard's weighted sum of `term(score, label, *constants)`, for one output."""
+    """The digits of a shard's weighted sum of `term(score, *label, *constants)`, for one output."""
     digits = np.zeros(SUM_SIZE, np.int64)
-    sum_loop(term)(
-        score, label, upper, part.targets.weight, constants, buffer(part, "terms", (CHUNK,), np.float64), digits
-    )
+    sum_loop(term)(score, label, part.targets.weight, constants, buffer(part, "terms", (CHUNK,), np.float64), digits)
     return digits
 
 

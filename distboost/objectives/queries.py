@@ -13,6 +13,7 @@ from distboost.errors import DataError
 from distboost.jit import formula, lean_kernel
 from distboost.numerics.elementary import log
 from distboost.numerics.ordering import descending_key
+from distboost.numerics.sums import exact_sum
 from distboost.objectives.base import labels_of
 from distboost.objectives.scratch import buffer, kept
 
@@ -21,6 +22,7 @@ from distboost.objectives.scratch import buffer, kept
 _WINDOW = 1 << 13
 _POSITION_BITS = 19
 _LN2 = 0.6931471805599453
+ONE_QUERY = "one query"  # the key, in the first shard's scratch, of the scratch of `as_one_query`
 UNCUT = 2**31  # a cutoff beyond any query
 GRADE_RULE = "whole numbers from 0 to 31 (or, with ndcg_exp_gain=false, 0 or more)"
 
@@ -47,6 +49,11 @@ def _find_queries(targets: Targets) -> Queries:
     opens_batch = (np.diff(firsts // _WINDOW, prepend=-1) > 0) | (sizes > 1 << _POSITION_BITS)
     batches = list(itertools.pairwise([*firsts[opens_batch].tolist(), targets.rows]))
     return Queries(starts, weights, int(sizes.max(initial=0)), batches)
+
+
+def query_sums(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A shard's share in the weighted mean of one value for each query."""
+    return np.stack([exact_sum(values * weights), exact_sum(weights)])
 
 
 def rank_rows(part: ScoredRows, scores: np.ndarray) -> np.ndarray:
@@ -110,7 +117,7 @@ def _join_on_first(part: ScoredRows, messages: list[Any], function: Callable[...
     if part.shard:
         return None
     targets, margins = zip(*messages, strict=True)
-    scratch: dict[str, Any] = kept(part, "one query", dict)
+    scratch: dict[str, Any] = kept(part, ONE_QUERY, dict)
     whole = dataclasses.replace(part, targets=Targets.concatenate(list(targets)), margins=np.hstack(margins))
     return function(dataclasses.replace(whole, scratch=scratch), *args)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from distboost.data.spread import Spread
 from distboost.errors import DataError
-from distboost.objectives import binary, regression, softmax
+from distboost.objectives import aft, binary, cox, quantiles, ranking, regression, softmax
 from distboost.objectives.base import Objective
 from distboost.objectives.means import label_means
 from distboost.params import Params
@@ -27,6 +27,14 @@ _CLASSES: list[type[Objective]] = [
     binary.Hinge,
     softmax.SoftProbabilities,
     softmax.Softmax,
+    quantiles.AbsoluteError,
+    quantiles.QuantileError,
+    quantiles.ExpectileError,
+    aft.AcceleratedFailureTime,
+    cox.ProportionalHazards,
+    ranking.Pairwise,
+    ranking.NormalizedGain,
+    ranking.AveragePrecision,
 ]
 OBJECTIVES = {objective.name: objective for objective in _CLASSES}
 

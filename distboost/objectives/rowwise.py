@@ -7,7 +7,7 @@ import numpy as np
 from distboost.data.batch import Targets
 from distboost.data.spread import ScoredRows, Spread
 from distboost.objectives.base import Formula, Objective, labels_of
-from distboost.objectives.loops import gradient_loop
+from distboost.objectives.loops import Label, gradient_loop
 from distboost.objectives.means import label_means
 from distboost.objectives.newton import newton_step
 
@@ -23,9 +23,9 @@ class RowWise(Objective):
         """The formula's further arguments."""
         return ()
 
-    def label_columns(self, targets: Targets, output: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """One output's label and None; or, for a formula that takes two bounds as its label, those."""
-        return labels_of(targets, self.name)[output], None
+    def label(self, targets: Targets, output: int) -> Label:
+        """The columns that the formula takes after the margin."""
+        return (labels_of(targets, self.name)[output],)
 
     @property
     def positive_weight(self) -> float:
@@ -43,6 +43,5 @@ class RowWise(Objective):
     def fill_gradients(self, part: ScoredRows, shared: Any, gradients: np.ndarray) -> None:
         fill, targets = gradient_loop(type(self).derivatives), part.targets
         for output in range(len(gradients)):
-            label, upper = self.label_columns(targets, output)
-            constants = self.constants(output, shared)
-            fill(part.margins[output], label, upper, targets.weight, self.positive_weight, constants, gradients[output])
+            label, constants = self.label(targets, output), self.constants(output, shared)
+            fill(part.margins[output], label, targets.weight, self.positive_weight, constants, gradients[output])

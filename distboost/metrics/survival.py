@@ -1,0 +1,70 @@
+"""Metrics of times that may be censored."""
+
+from typing import Any
+
+import numpy as np
+
+from distboost.data.batch import Targets
+from distboost.data.spread import ScoredRows, Spread
+from distboost.jit import formula
+from distboost.metrics.base import Metric
+from distboost.metrics.rowwise import MeanLoss
+from distboost.numerics.elementary import exp, log
+from distboost.numerics.sums import exact_sum
+from distboost.objectives.aft import BOUNDS_RULE, bad_bounds, bounds_of, likelihood_terms, noise_constants
+from distboost.objectives.base import labels_of
+from distboost.objectives.means import ratios, term_sum, weight_sum
+from distboost.objectives.risk_sets import gather_risks, log_risk_sum, survey
+
+_SMALLEST_LIKELIHOOD = 1e-12
+
+
+class CoxLikelihood(Metric):
+    stem = "cox-nloglik"
+
+    def measure(self, part: ScoredRows) -> Any:
+        own = part.margins[0][labels_of(part.targets, self.name)[0] > 0]
+        return survey(part), np.stack([exact_sum(-own), exact_sum(np.array(len(own)))])
+
+    def conclude(self, measures: list[Any], data: Spread) -> float:
+        surveys, sums = zip(*measures, strict=True)
+        totals = sum(sums)
+        totals[0] += sum(data.map(log_risk_sum, gather_risks(data, list(surveys))))
+        return ratios([totals])[0]
+
+
+class _OnBounds(MeanLoss):
+    """Its formula takes (margin, lower bound, upper bound, *constants)."""
+
+    label_rule = BOUNDS_RULE
+
+    def bad_labels(self, targets: Targets) -> np.ndarray:
+        return bad_bounds(targets, self.name)
+
+    def measure(self, part: ScoredRows) -> np.ndarray:
+        losses = term_sum(part, type(self).loss, part.margins[0], bounds_of(part.targets, self.name), self.constants(0))
+        return np.stack([losses, weight_sum(part)])
+
+
+@formula
+def aft_loss(margin: float, lower: float, upper: float, distribution: float, scale: float) -> float:
+    return -log(max(likelihood_terms(margin, lower, upper, distribution, scale)[0], _SMALLEST_LIKELIHOOD))
+
+
+class AftLikelihood(_OnBounds):
+    stem = "aft-nloglik"
+    loss = aft_loss
+
+    def constants(self, output: int) -> tuple[float, ...]:
+        return noise_constants(self.objective.params)
+
+
+@formula
+def within_bounds(margin: float, lower: float, upper: float) -> float:
+    return 1.0 if lower <= exp(margin) <= upper else 0.0
+
+
+class IntervalAccuracy(_OnBounds):
+    stem = "interval-regression-accuracy"
+    maximize = True
+    loss = within_bounds

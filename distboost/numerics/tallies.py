@@ -1,0 +1,63 @@
+"""Running sums of terms that are not negative, which do not depend on the order or the grouping of the terms.
+
+Where an exact sum (`sums.py`) has 54 digits, a tally keeps only the three from its largest term's down. That is 60 bits or
+more at any magnitude, and small enough to have one for each row. Digits lie on a fixed grid and never carry, so the
+ones that a large term pushes out are those that would not have been added after it.
+"""
+
+import numpy as np
+
+from distboost.jit import formula
+from distboost.numerics.elementary import power_of_two
+
+TALLY_SIZE = 4  # int64 in an array: the place of the highest digit, then the digits. All zeros is an empty tally.
+Tally = tuple[int, int, int, int]
+
+_DIGIT_BITS = 30  # leaves room for eight billion terms
+_BASE = 2.0**_DIGIT_BITS
+_LOWEST_BIT = -1020  # the unit of place 0
+
+
+@formula
+def tally_of(term: float) -> Tally:
+    """One finite term."""
+    place = max((np.float64(term).view(np.int64) >> 52) - 1023 - _LOWEST_BIT, 0) // _DIGIT_BITS
+    rest = term * power_of_two(-_LOWEST_BIT - place * _DIGIT_BITS)
+    high = int(rest)
+    rest = (rest - high) * _BASE
+    middle = int(rest)
+    return place, high, middle, int((rest - middle) * _BASE)
+
+
+@formula
+def merged(first: Tally, second: Tally) -> Tally:
+    place = max(first[0], second[0])
+    a, b = _digits_from(first, place), _digits_from(second, place)
+    return place, a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+@formula
+def value_of(tally: Tally) -> float:
+    place, high, middle, low = tally
+    return (high + (middle + low / _BASE) / _BASE) * power_of_two(_LOWEST_BIT + place * _DIGIT_BITS)
+
+
+@formula
+def read(stored: np.ndarray) -> Tally:
+    return stored[0], stored[1], stored[2], stored[3]
+
+
+@formula
+def add_to(stored: np.ndarray, tally: Tally) -> None:
+    stored[0], stored[1], stored[2], stored[3] = merged(read(stored), tally)
+
+
+@formula
+def _digits_from(tally: Tally, place: int) -> tuple[int, int, int]:
+    own, high, middle, low = tally
+    drop = place - own
+    return (
+        high * (drop == 0),
+        middle * (drop == 0) + high * (drop == 1),
+        low * (drop == 0) + middle * (drop == 1) + high * (drop == 2),
+    )

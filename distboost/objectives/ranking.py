@@ -1,0 +1,179 @@
+"""Learning to rank with LambdaMART."""
+
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from distboost.data.spread import ScoredRows, Spread
+from distboost.errors import DataError
+from distboost.numerics.elementary import exp, log
+from distboost.numerics.lanes import WIDTH
+from distboost.numerics.randomness import Purpose, stream
+from distboost.numerics.tallies import TALLY_SIZE, add_to, read, value_of
+from distboost.objectives import pairs
+from distboost.objectives.base import Objective, State, labels_of
+from distboost.objectives.means import ratios
+from distboost.objectives.queries import (
+    GRADE_RULE,
+    ONE_QUERY,
+    UNCUT,
+    allows_grades,
+    as_one_query,
+    discounts_of,
+    gains_of,
+    ideal_gains,
+    ideal_order,
+    queries_of,
+    query_sums,
+    rank_rows,
+)
+from distboost.objectives.scratch import buffer, kept
+from distboost.params import Params
+
+_BIAS_NAMES = "ti+", "tj-"  # as in XGBoost's files: the bias at each position of a pair's better row, and of its worse
+_SAMPLED_POSITIONS = 32
+
+
+class _Round(NamedTuple):
+    key: np.uint64
+    biases: np.ndarray  # float32[2, positions]; no positions unless they are being learnt
+    mean_weight: float | None  # None if all rows are one query
+
+
+class _LambdaMart(Objective):
+    metric: ClassVar[int]
+    metric_name: ClassVar[str] = "ndcg"
+
+    def __init__(self, params: Params) -> None:
+        super().__init__(params)
+        self.settings = pairs.Settings(
+            self.metric,
+            params.lambdarank_num_pair_per_sample,
+            params.lambdarank_pair_method == "mean",
+            params.lambdarank_normalization,
+            params.lambdarank_score_normalization,
+        )
+
+    @property
+    def default_metric(self) -> str:
+        return self.metric_name if self.settings.sampled else f"{self.metric_name}@{self.settings.pair_count}"
+
+    def estimate_base_score(self, data: Spread, outputs: int) -> np.ndarray:
+        return np.zeros(outputs, np.float32)
+
+    def prepare(self, data: Spread, round_index: int, state: State) -> _Round:
+        key = stream(Purpose.PAIRS, self.params.seed, round_index) if self.settings.sampled else np.uint64(0)
+        longest, sums = zip(*data.map(_survey_queries), strict=True)
+        if sums[0] is None:
+            shared = _Round(key, self._biases(state, data.rows), None)
+            as_one_query(data, self._keep_gradients, shared)
+            data.exchange(_send_gradients, _receive_gradients, data.map(_row_range))
+            return shared
+        if not (mean_weight := ratios(sums)[0]) > 0:
+            raise DataError("There is nothing to learn from: the training data has no queries with a weight above 0.")
+        return _Round(key, self._biases(state, max(longest)), mean_weight)
+
+    def fill_gradients(self, part: ScoredRows, shared: _Round, gradients: np.ndarray) -> None:
+        if shared.mean_weight is None:
+            gradients[0] = part.scratch["own gradients"]
+        else:
+            self._fill_queries(part, shared, queries_of(part).weights / shared.mean_weight, gradients[0])
+
+    def next_state(self, data: Spread, state: State) -> State:
+        if not self.params.lambdarank_unbiased:
+            return state
+        first, *others = [costs for costs in data.map(_take_costs) if costs is not None]
+        for costs in others:
+            for index in np.ndindex(first.shape[:2]):
+                add_to(first[index], read(costs[index]))
+        before = self._biases(state, first.shape[1])
+        return {name: self._next_biases(before[side], first[side]) for side, name in enumerate(_BIAS_NAMES)}
+
+    def _biases(self, state: State, longest: int) -> np.ndarray:
+        positions = min(_SAMPLED_POSITIONS if self.settings.sampled else self.settings.pair_count, longest)
+        biases = np.ones((2, positions if self.params.lambdarank_unbiased else 0), np.float32)
+        for side, name in zip(biases, _BIAS_NAMES, strict=True):
+            known = state.get(name, side)[: len(side)]
+            side[: len(known)] = known
+        return biases
+
+    def _next_biases(self, before: np.ndarray, tallies: np.ndarray) -> np.ndarray:
+        costs = [value_of(read(tally)) for tally in tallies]
+        if costs[0] < pairs.SMALLEST_BIAS:
+            return before
+        power = 1.0 / (1.0 + self.params.lambdarank_bias_norm)
+        return np.array([exp(power * log(cost / costs[0])) for cost in costs], np.float32)
+
+    def _keep_gradients(self, whole: ScoredRows, shared: _Round) -> None:
+        self._fill_queries(whole, shared, np.ones(1), buffer(whole, "gradients", (whole.targets.rows, 2), np.float32))
+
+    def _fill_queries(self, part: ScoredRows, shared: _Round, weights: np.ndarray, gradients: np.ndarray) -> None:
+        queries, (gain, discounts, ideal) = queries_of(part), self.gains(part)
+        order = rank_rows(part, part.margins[0])
+        rows = pairs.Rows(part.margins[0], gain, order, queries.starts, discounts, ideal, weights)
+        table = buffer(part, "query table", (pairs.TABLE_ROWS, (queries.longest // WIDTH + 1) * WIDTH), np.float32)
+        if not (self.settings.sampled or shared.biases.size):
+            pairs.fill_by_top_rows(rows, self.settings, table, gradients)
+            return
+        costs = part.scratch["position costs"] = np.zeros((*shared.biases.shape, TALLY_SIZE), np.int64)
+        biases = pairs.Biases(shared.biases.copy(), np.zeros(shared.biases.shape), costs)
+        draws = pairs.Draws(shared.key, part.first_row, ideal_order(part), np.empty(queries.longest, np.int64))
+        pairs.fill_pair_by_pair(rows, self.settings, draws, biases, table, gradients)
+
+    def gains(self, part: ScoredRows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's gain; and, for NDCG, each rank's discount and each query's ideal gain."""
+        return labels_of(part.targets, self.name)[0], np.empty(0), np.empty(0)
+
+
+class Pairwise(_LambdaMart):
+    name = "rank:pairwise"
+    metric = pairs.PAIRWISE
+
+
+class NormalizedGain(_LambdaMart):
+    name = "rank:ndcg"
+    metric = pairs.NDCG
+    label_rule = GRADE_RULE
+
+    def allows(self, label: np.ndarray) -> np.ndarray:
+        return allows_grades(label, self.params.ndcg_exp_gain)
+
+    def gains(self, part: ScoredRows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        exponential, cutoff = self.params.ndcg_exp_gain, UNCUT if self.settings.sampled else self.settings.pair_count
+        return gains_of(part, exponential), discounts_of(part), ideal_gains(part, exponential, cutoff)
+
+
+class AveragePrecision(_LambdaMart):
+    name = "rank:map"
+    metric = pairs.MAP
+    metric_name = "map"
+    label_rule = "0 or 1"
+
+    def allows(self, label: np.ndarray) -> np.ndarray:
+        return (label == 0) | (label == 1)
+
+
+def _survey_queries(part: ScoredRows) -> tuple[int, np.ndarray | None]:
+    """The longest query, and the sums that give the queries' mean weight."""
+    if part.targets.query is None:
+        return 0, None
+    queries = queries_of(part)
+    return queries.longest, kept(
+        part, "query weight", lambda: query_sums(queries.weights, np.ones_like(queries.weights))
+    )
+
+
+def _row_range(part: ScoredRows) -> slice:
+    return slice(part.first_row, part.first_row + part.targets.rows)
+
+
+def _send_gradients(part: ScoredRows, ranges: list[slice]) -> list[np.ndarray | None]:
+    return [None if part.shard else part.scratch[ONE_QUERY]["gradients"][rows] for rows in ranges]
+
+
+def _receive_gradients(part: ScoredRows, messages: list[np.ndarray], ranges: list[slice]) -> None:
+    part.scratch["own gradients"] = messages[0]
+
+
+def _take_costs(part: ScoredRows) -> np.ndarray | None:
+    return part.scratch.get(ONE_QUERY, part.scratch).get("position costs")

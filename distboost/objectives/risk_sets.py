@@ -1,0 +1,185 @@
+"""Cox's risk sets over the rows of all shards.
+
+A time's risk set holds the rows that last at least that long. Each shard owns one range of times. The shards send it
+their sums for each time in that range, so a time that many rows share costs one entry, and the driver sees only one sum
+for each range.
+"""
+
+import functools
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distboost.data.spread import ScoredRows, Spread
+from distboost.jit import formula, lean_kernel
+from distboost.numerics.elementary import exp, log
+from distboost.numerics.ordering import sample_of, splitters
+from distboost.numerics.sums import exact_sum
+from distboost.numerics.tallies import TALLY_SIZE, Tally, add_to, merged, read, tally_of, value_of
+from distboost.objectives.base import labels_of
+from distboost.objectives.scratch import buffer
+
+_LARGEST_MARGIN = 300.0  # so that a risk and its inverse can be squared
+_NOTHING = (0, 0, 0, 0)
+
+
+class _OwnTimes(NamedTuple):
+    """The distinct times of a shard's rows, ascending."""
+
+    of_row: np.ndarray  # int64[rows]: each row's place among them
+    count: int
+    cuts: np.ndarray  # int64[shards - 1]: where each further owner's begin
+
+
+class _OwnedTimes(NamedTuple):
+    """The distinct times in a shard's range, ascending."""
+
+    places: list[np.ndarray]  # for each sender: the places of its times among them
+    events: np.ndarray  # float64[times]
+
+
+@formula
+def bounded(margin: float) -> float:
+    return min(max(margin, -_LARGEST_MARGIN), _LARGEST_MARGIN)
+
+
+def survey(part: ScoredRows) -> tuple[bool, np.ndarray]:
+    """Whether this shard knows who owns which times; and, in case another does not, a sample of its own."""
+    return "owned times" in part.scratch, np.abs(sample_of(_signed_times(part)))
+
+
+def gather_risks(data: Spread, surveys: list[tuple[bool, np.ndarray]]) -> list[Tally]:
+    """Bring each time's summed risk to its owner. Returns, for each range, the risk of all later ones."""
+    planned, samples = zip(*surveys, strict=True)
+    if not all(planned):
+        data.exchange(_send_times, _receive_times, splitters(list(samples), data.shard_count))
+    return _sums_before(data.exchange(_send_risks, _receive_risks)[::-1])[::-1]
+
+
+def log_risk_sum(part: ScoredRows, later: list[Tally]) -> np.ndarray:
+    """The digits of the sum, over the events in this shard's range, of the log of their risk set's risk."""
+    events, risks = part.scratch["owned times"].events, _risk_sets(part, later)
+    _weigh_logs(risks, events)
+    return exact_sum(risks)
+
+
+def spread_hazards(data: Spread, later: list[Tally]) -> None:
+    """Give each shard, for each of its times, the sums of 1 / risk and of 1 / risk² over the events until then."""
+    first, second = zip(*data.map(_sum_hazards, later), strict=True)
+    data.exchange(_send_hazards, _receive_hazards, _sums_before(list(first)), _sums_before(list(second)))
+
+
+def hazards_of(part: ScoredRows) -> tuple[np.ndarray, np.ndarray]:
+    """What `spread_hazards` left, as float64[times, 2], and each row's place in it."""
+    return part.scratch["hazards"], part.scratch["own times"].of_row
+
+
+def _signed_times(part: ScoredRows) -> np.ndarray:
+    return labels_of(part.targets, "Cox regression")[0]
+
+
+def _sums_before(tallies: list[Tally]) -> list[Tally]:
+    return list(itertools.accumulate(tallies[:-1], merged, initial=_NOTHING))
+
+
+def _send_times(part: ScoredRows, edges: np.ndarray) -> list[Any]:
+    label = _signed_times(part)
+    times, of_row = np.unique(np.abs(label), return_inverse=True)
+    events = np.bincount(of_row[label > 0], minlength=len(times))
+    own = part.scratch["own times"] = _OwnTimes(of_row, len(times), times.searchsorted(edges))
+    return list(zip(np.split(times, own.cuts), np.split(events, own.cuts), strict=True))
+
+
+def _receive_times(part: ScoredRows, messages: list[Any], edges: np.ndarray) -> None:
+    times, events = zip(*messages, strict=True)
+    distinct, places = np.unique(np.concatenate(times), return_inverse=True)
+    totals = np.bincount(places, np.concatenate(events), len(distinct)).astype(np.float64)
+    part.scratch["owned times"] = _OwnedTimes(
+        np.split(places, np.cumsum([len(each) for each in times[:-1]], dtype=int)), totals
+    )
+
+
+def _send_risks(part: ScoredRows) -> list[np.ndarray]:
+    own = part.scratch["own times"]
+    tallies = buffer(part, "own risks", (own.count, TALLY_SIZE), np.int64)
+    tallies.fill(0)
+    _tally_risks(part.margins[0], own.of_row, tallies)
+    return np.split(tallies, own.cuts)
+
+
+def _receive_risks(part: ScoredRows, messages: list[np.ndarray]) -> Tally:
+    owned = part.scratch["owned times"]
+    tallies = buffer(part, "owned risks", (len(owned.events), TALLY_SIZE), np.int64)
+    tallies.fill(0)
+    totals = [_merge_into(tallies, places, sent) for places, sent in zip(owned.places, messages, strict=True)]
+    return functools.reduce(merged, totals)
+
+
+def _risk_sets(part: ScoredRows, later: list[Tally]) -> np.ndarray:
+    tallies = part.scratch["owned risks"]
+    risks = buffer(part, "risk sets", (len(tallies),), np.float64)
+    _sum_from_last(tallies, later[part.shard], risks)
+    return risks
+
+
+def _accumulate_hazards(part: ScoredRows, first: Tally, second: Tally) -> tuple[np.ndarray, tuple[Tally, Tally]]:
+    risks = part.scratch["risk sets"]
+    hazards = buffer(part, "owned hazards", (len(risks), 2), np.float64)
+    return hazards, _sum_from_first(risks, part.scratch["owned times"].events, first, second, hazards)
+
+
+def _sum_hazards(part: ScoredRows, later: list[Tally]) -> tuple[Tally, Tally]:
+    _risk_sets(part, later)
+    is_last = part.shard == part.shard_count - 1
+    return (_NOTHING, _NOTHING) if is_last else _accumulate_hazards(part, _NOTHING, _NOTHING)[1]
+
+
+def _send_hazards(part: ScoredRows, first: list[Tally], second: list[Tally]) -> list[np.ndarray]:
+    hazards, _ = _accumulate_hazards(part, first[part.shard], second[part.shard])
+    return [hazards.take(places, axis=0) for places in part.scratch["owned times"].places]
+
+
+def _receive_hazards(part: ScoredRows, messages: list[np.ndarray], first: list[Tally], second: list[Tally]) -> None:
+    part.scratch["hazards"] = np.concatenate(messages)
+
+
+@lean_kernel
+def _tally_risks(margin: np.ndarray, of_row: np.ndarray, tallies: np.ndarray) -> None:
+    for row in range(len(margin)):
+        add_to(tallies[of_row[row]], tally_of(exp(bounded(margin[row]))))
+
+
+@lean_kernel
+def _merge_into(tallies: np.ndarray, places: np.ndarray, sent: np.ndarray) -> Tally:
+    """Returns the total of what was sent."""
+    total = _NOTHING
+    for i in range(len(places)):
+        add_to(tallies[places[i]], read(sent[i]))
+        total = merged(total, read(sent[i]))
+    return total
+
+
+@lean_kernel
+def _sum_from_last(tallies: np.ndarray, running: Tally, risks: np.ndarray) -> None:
+    for time in range(len(risks) - 1, -1, -1):
+        running = merged(running, read(tallies[time]))
+        risks[time] = value_of(running)
+
+
+@lean_kernel
+def _sum_from_first(
+    risks: np.ndarray, events: np.ndarray, first: Tally, second: Tally, hazards: np.ndarray
+) -> tuple[Tally, Tally]:
+    for time in range(len(risks)):
+        inverse = 1.0 / risks[time]
+        first = merged(first, tally_of(events[time] * inverse))
+        second = merged(second, tally_of(events[time] * inverse * inverse))
+        hazards[time, 0], hazards[time, 1] = value_of(first), value_of(second)
+    return first, second
+
+
+@lean_kernel
+def _weigh_logs(risks: np.ndarray, events: np.ndarray) -> None:
+    for time in range(len(risks)):
+        risks[time] = events[time] * log(risks[time])
