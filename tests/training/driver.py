@@ -1,0 +1,34 @@
+"""A driver for the tests to kill: `python -m tests.training.driver OPTIONS`, with the options in JSON.
+
+It prints "now" once it has `pause_at` rounds, and then waits in the middle of the next round or of its save.
+"""
+
+import json
+import os
+import signal
+import sys
+import time
+
+import distboost as db
+from tests.training.runs import At, run
+
+
+def pause(*arguments):
+    print("now", flush=True)
+    time.sleep(600)
+
+
+def main(pause_at, pause_in, processes=0, **options):
+    def arm():
+        if pause_in == "save":
+            os.fsync = pause
+        else:
+            db.engine.run.Run.evaluate = pause
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
+    workers = db.Workers("processes", processes, 1) if processes else None
+    run(callbacks=[At(pause_at, arm)], workers=workers, **options)
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))
