@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from distboost.data.matrix import DMatrix
+from distboost.engine.evaluation import evaluate_model
 from distboost.engine.run import Run
 from distboost.errors import ParameterError
 from distboost.model.model import Model
@@ -54,12 +55,9 @@ class Stepper:
         return [[(metric, value) for name, metric, value in results if name == wanted] for wanted in names]
 
     def _scores(self, model: Model, matrix: DMatrix) -> list[tuple[str, float]]:
-        from distboost.booster import Booster
-        from distboost.scoring import evaluate
-
         if model.params.disable_default_eval_metric and not model.params.eval_metric:
             return []
-        return list(evaluate(Booster.from_model(model), matrix, workers=self._workers).items())
+        return list(evaluate_model(model, matrix, self._workers).items())
 
     def untrained(self, params: Params, train: DMatrix) -> Model:
         """The model before its first round, as a custom objective would start from it."""

@@ -29,7 +29,8 @@ def describe_data(paths: Sequence[str], reading: Values) -> "db.DMatrix":
 
 def make_workers(cluster: Values, params: dict[str, Any] | None = None) -> "db.Workers":
     # Ray sets this variable for every job that it runs.
-    defaults: Values = {"backend": "ray" if os.environ.get("RAY_ADDRESS") else "threads"}
+    settings: Values = {"backend": "ray" if os.environ.get("RAY_ADDRESS") else "threads"}
     if (threads := (params or {}).get("nthread", 0)) > 0:
-        defaults["threads"] = threads
-    return db.Workers(**defaults | cluster | {"resources": dict(cluster.get("resources", ()))})
+        settings["threads"] = threads
+    settings |= cluster | {"resources": dict(cluster.get("resources", ()))}
+    return db.Workers(**settings)

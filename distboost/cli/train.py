@@ -97,7 +97,7 @@ def train(
         _check_destinations(output, run, [matrix, *sets.values()])
         stopping = [db.callback.EarlyStopping(early_stopping_rounds, save_best=True)] if early_stopping_rounds else []
         summary: dict[str, Any] = {}
-        watching = {"verbose_eval": False, "progress": not is_hushed(), "summary": summary}
+        watching: Values = {"verbose_eval": False, "progress": not is_hushed(), "summary": summary}
         model = db.train(given, matrix, rounds, evals=sets, callbacks=stopping, workers=workers, **watching | run)
         model.save_model(output)
     show(summary | {"output": files.shown(output), "output_rounds": model.num_boosted_rounds()}, _show_outcome, as_json)

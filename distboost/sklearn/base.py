@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from distboost.booster import Booster
+from distboost.callback import EarlyStopping
 from distboost.data.matrix import DMatrix
 from distboost.errors import DataError, ModelError, ParameterError
 from distboost.sklearn.custom import adapt_metrics, adapt_objective
@@ -75,7 +76,7 @@ class XGBModel(Settings):
         booster = Booster(model_file=fname)
         kind = read_notes(booster).get("_estimator_type", self._kind)
         if kind != self._kind:
-            raise ModelError(f"this model was saved by a {kind}, and {type(self).__name__} is a {self._kind}")
+            raise ModelError(f"This model was saved by a {kind}, and {type(self).__name__} is a {self._kind}.")
         params = booster.model.params
         self.objective, self.booster = params.objective, params.booster
         self._adopt(booster)
@@ -96,7 +97,7 @@ class XGBModel(Settings):
     def feature_names_in_(self) -> np.ndarray:
         names = self.get_booster().feature_names
         if names is None:
-            raise AttributeError("feature_names_in_ exists only after fitting on named columns")
+            raise AttributeError("feature_names_in_ exists only after fitting on named columns.")
         return np.array(names, dtype=object)
 
     @property
@@ -141,9 +142,11 @@ class XGBModel(Settings):
         verbose: bool | int | None,
         xgb_model: Any,
     ) -> Self:
-        """`extras` are further arguments of the training DMatrix; `eval_extras` holds a list of each for the other sets."""
+        """`extras` are arguments of the training DMatrix; `eval_extras` holds a list of each for the other sets."""
         if y is None:
-            raise ParameterError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+            raise ParameterError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        if extras["weight"] is not None and not np.asarray(extras["weight"]).any():
+            raise DataError("Every sample weight is zero, so there is nothing to learn from.")
         earlier = _as_booster(xgb_model)
         y, classes = self._read_target(y, earlier)
         if extras["feature_weights"] is None:
@@ -164,8 +167,7 @@ class XGBModel(Settings):
             evals=evals,
             evals_result=history,
             verbose_eval=verbose or False,
-            early_stopping_rounds=self.early_stopping_rounds,
-            callbacks=self.callbacks,
+            callbacks=self._callbacks(),
             xgb_model=earlier,
             workers=self.workers,
             **functions,
@@ -191,6 +193,13 @@ class XGBModel(Settings):
             functions["custom_metric"] = adapt_metrics(custom, by_query=self._kind == "ranker")
         return params, functions
 
+    def _callbacks(self) -> list[Any]:
+        if self.early_stopping_rounds is None:
+            return list(self.callbacks or ())
+        # Later rounds change these boosters' earlier ones, so their best round cannot be picked out afterwards.
+        save_best = self.booster in ("dart", "gblinear")
+        return [*(self.callbacks or ()), EarlyStopping(self.early_stopping_rounds, save_best=save_best)]
+
     def _read_target(self, y: Any, earlier: Booster | None) -> tuple[np.ndarray, np.ndarray | None]:
         """The checked target, and its classes if it has any."""
         return check_array(y, ensure_2d=False, input_name="y", estimator=self), None
@@ -202,20 +211,21 @@ class XGBModel(Settings):
         self._booster = booster
 
     def _matrix(self, X: Any, **extras: Any) -> DMatrix:
-        given = {name: np.asarray(value) for name, value in extras.items() if value is not None}
-        return DMatrix(
-            self._check_features(X),
-            missing=None if self.missing != self.missing else self.missing,  # NaN is no choice, so guards stay on
-            feature_types=self.feature_types,
-            enable_categorical=self.enable_categorical,
-            **given,
-        )
+        given: dict[str, Any] = {name: np.asarray(value) for name, value in extras.items() if value is not None}
+        # The default, NaN, is not a choice, and so must not switch off the check for zeros that were absent in training.
+        missing = None if self.missing != self.missing else self.missing
+        types = {"feature_types": self.feature_types, "enable_categorical": self.enable_categorical}
+        return DMatrix(self._check_features(X, labelled="label" in given), missing=missing, **given | types)
 
-    def _check_features(self, X: Any) -> Any:
+    def _check_features(self, X: Any, labelled: bool) -> Any:
         """Tables pass as they are: an array could hold neither their categories nor their names."""
         if hasattr(X, "__arrow_c_stream__") or hasattr(X, "iloc"):
             return X
-        return check_array(X, accept_sparse="csr", ensure_all_finite="allow-nan", input_name="X", estimator=self)
+        X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X", estimator=self)
+        if not labelled and X.shape[1] != self.n_features_in_:
+            name, expected = type(self).__name__, self.n_features_in_
+            raise DataError(f"X has {X.shape[1]} features, but {name} is expecting {expected} features as input.")
+        return X
 
     def _rounds_to_use(self) -> int:
         booster = self.get_booster()
@@ -227,11 +237,6 @@ class XGBModel(Settings):
     ) -> np.ndarray:
         booster = self.get_booster()
         matrix = self._matrix(X, base_margin=base_margin)
-        if matrix.feature_names is None and matrix.num_col() != self.n_features_in_:
-            raise DataError(
-                f"X has {matrix.num_col()} features, but {type(self).__name__} is expecting {self.n_features_in_} "
-                "features as input"
-            )
         rounds = rounds or (0, self._rounds_to_use())
         return booster.predict(matrix, iteration_range=rounds, validate_features=validate_features, **kind)
 
@@ -250,5 +255,5 @@ def _by_set(extras: dict[str, Sequence[Any] | None], count: int) -> list[dict[st
     given = {name: values for name, values in extras.items() if values is not None}
     for name, values in given.items():
         if len(values) != count:
-            raise ParameterError(f"eval_set has {count} sets, but their {name} was given for {len(values)}")
+            raise ParameterError(f"eval_set has {count} sets, but their {name} was given for {len(values)}.")
     return [{name: values[index] for name, values in given.items()} for index in range(count)]

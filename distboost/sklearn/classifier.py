@@ -70,7 +70,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
             return y, classes
         classes = np.unique(y)
         if len(classes) < 2 and classes[0] not in (0, 1):
-            raise DataError(f"y holds only one class, {classes[0]}, and the other cannot be told from it")
+            raise DataError(f"y holds only one class, {classes[0]}, and the other cannot be told from it.")
         return y, classes if len(classes) > 1 else np.arange(2).astype(y.dtype)
 
     def _encode(self, y: Any, classes: np.ndarray | None) -> np.ndarray:

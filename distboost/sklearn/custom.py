@@ -33,7 +33,7 @@ def _score(function: Callable[..., float], predictions: np.ndarray, matrix: DMat
 
 
 def _mean_over_queries(function: Callable[..., float], predictions: np.ndarray, matrix: DMatrix) -> float:
-    """scikit-learn's ranking metrics take a row for each query, and refuse a query of one item, which cannot be wrong."""
+    """scikit-learn's ranking metrics take a row for each query, and refuse a lone item, which cannot be misplaced."""
     edges = np.cumsum(matrix.get_group())[:-1]
     queries = zip(np.split(matrix.get_label(), edges), np.split(predictions, edges), strict=True)
     scores = [function(labels[None], scores[None]) if len(labels) > 1 else 1.0 for labels, scores in queries]
@@ -53,7 +53,7 @@ def _weights(function: Callable[..., Any], matrix: DMatrix) -> dict[str, np.ndar
     try:
         inspect.signature(function).bind_partial(sample_weight=weights)
     except TypeError:
-        raise ParameterError(f"the rows have weights, but {_name(function)} takes no sample_weight argument") from None
+        raise ParameterError(f"The rows have weights, but {_name(function)} takes no sample_weight.") from None
     return {"sample_weight": weights}
 
 

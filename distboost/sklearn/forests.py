@@ -23,9 +23,9 @@ class Forest(XGBModel):
 
     def get_xgb_params(self) -> dict[str, Any]:
         if self.early_stopping_rounds is not None:
-            raise ParameterError("a random forest is grown in one round, so early_stopping_rounds cannot apply")
+            raise ParameterError("A random forest is grown in one round, so early_stopping_rounds cannot apply.")
         if self.num_parallel_tree is not None:
-            raise ParameterError("give the size of a random forest as n_estimators, not as num_parallel_tree")
+            raise ParameterError("Give the size of a random forest as n_estimators, not as num_parallel_tree.")
         return super().get_xgb_params() | {"num_parallel_tree": super().get_num_boosting_rounds()}
 
     def get_num_boosting_rounds(self) -> int:

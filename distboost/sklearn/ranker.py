@@ -42,9 +42,9 @@ class XGBRanker(XGBModel):
     ) -> Self:
         """Train on queries given as sizes (`group`) or as an id for each row (`qid`). Weights are for each query."""
         if group is None and qid is None and not _has_query_column(X):
-            raise ParameterError("ranking needs queries: pass group or qid, or give X a column named qid")
+            raise ParameterError("Ranking needs queries: pass group or qid, or give X a column named qid.")
         if eval_group is None and eval_qid is None and not all(_has_query_column(X) for X, _ in eval_set or []):
-            raise ParameterError("eval_set needs queries too: pass eval_group or eval_qid")
+            raise ParameterError("eval_set needs queries too: pass eval_group or eval_qid.")
         extras = {"group": group, "qid": qid, "weight": sample_weight, "base_margin": base_margin}
         eval_extras = {"group": eval_group, "qid": eval_qid, "weight": sample_weight_eval_set}
         extras["feature_weights"], eval_extras["base_margin"] = feature_weights, base_margin_eval_set
@@ -53,7 +53,7 @@ class XGBRanker(XGBModel):
     def score(self, X: Any, y: Any) -> float:
         """The last of `eval_metric`, or the objective's own metric, over the queries in the qid column of X."""
         if not _has_query_column(X):
-            raise ParameterError("scoring a ranker needs the queries, in a column of X named qid")
+            raise ParameterError("Scoring a ranker needs the queries, in a column of X named qid.")
         matrix = self._matrix(X, label=y)
         params, functions = self._training_arguments(None)
         if "custom_metric" in functions:
@@ -65,7 +65,7 @@ class XGBRanker(XGBModel):
         if not _has_query_column(X):
             return super()._matrix(X, **extras)
         if extras.get("qid") is not None or extras.get("group") is not None:
-            raise ParameterError("the queries are given twice: in the qid column of X, and as qid or group")
+            raise ParameterError("The queries are given twice: in the qid column of X, and as qid or group.")
         if "label" in extras:
             extras["qid"] = np.asarray(X[QUERY_COLUMN])
         return super()._matrix(X[[name for name in X.columns if name != QUERY_COLUMN]], **extras)

@@ -81,13 +81,22 @@ class Settings(Arguments):
         self._unnamed = kwargs
 
     @classmethod
-    def _get_param_names(cls) -> list[str]:
+    def _defaults(cls) -> dict[str, Any]:
         """scikit-learn reads one constructor, but ours pass most arguments on to their parents'."""
-        signatures = [
-            inspect.signature(vars(parent)["__init__"]) for parent in cls.__mro__ if "__init__" in vars(parent)
-        ]
-        arguments = [argument for signature in signatures for argument in list(signature.parameters.values())[1:]]
-        return sorted({each.name for each in arguments if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)})
+        constructors = [vars(parent)["__init__"] for parent in reversed(cls.__mro__) if "__init__" in vars(parent)]
+        arguments = [each for init in constructors for each in list(inspect.signature(init).parameters.values())[1:]]
+        return {
+            each.name: each.default for each in arguments if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+        }
+
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        return sorted(cls._defaults())
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        defaults, params = self._defaults(), self.get_params(deep=False)
+        changed = [f"{name}={value!r}" for name, value in params.items() if repr(value) != repr(defaults.get(name))]
+        return f"{type(self).__name__}({', '.join(changed)})"
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {**super().get_params(deep), **self._unnamed}

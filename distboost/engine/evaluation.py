@@ -1,14 +1,13 @@
 """Exact metrics for any model. The workers keep each row's margins and targets, and never its features."""
 
-from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from distboost.booster import Booster, ModelSource
 from distboost.data.batch import Batch, Block, Targets
 from distboost.data.dataset import Dataset, describe
+from distboost.data.matrix import DMatrix
 from distboost.data.spread import ScoredRows
 from distboost.engine.checks import check_labels
 from distboost.engine.cluster import Cluster, new_key
@@ -17,42 +16,29 @@ from distboost.metrics.registry import make_metric
 from distboost.model.model import Model
 from distboost.model.predict import add_margins
 from distboost.objectives.registry import make_objective
-from distboost.scoring.job import as_matrix, as_model, cluster_of
 from distboost.shard.dispatch import Key, Shards, SpreadSet
 from distboost.workers import Workers
 from distboost_actors import Worker
 
 
-def evaluate(
-    model: Booster | ModelSource,
-    data: Any,
-    metrics: str | Sequence[str] | None = None,
-    *,
-    workers: Workers | None = None,
-) -> dict[str, float]:
-    """Each metric over all rows of `data`. The default is the model's `eval_metric`, or else its objective's.
+def evaluate_model(model: Model, matrix: DMatrix, workers: Workers) -> dict[str, float]:
+    """The model's `eval_metric`, or else its objective's metric."""
+    objective = make_objective(model.params)
+    metrics = [make_metric(name, objective) for name in model.params.eval_metric or [objective.default_metric]]
+    cluster, key = Cluster(workers), new_key("scored")
+    dataset = describe(matrix, cluster.scan, model.schema)
+    _check_shape(dataset, model, objective.outputs(max(dataset.label_columns, 1)))
 
-    `data` is a DMatrix with labels, or anything that one takes if it has the label column that the model was trained on.
-    """
-    trained = as_model(model)
-    params = trained.params.updated({"eval_metric": metrics or None}, warn=False)
-    objective = make_objective(params)
-    chosen = [make_metric(name, objective) for name in params.eval_metric or [objective.default_metric]]
-    with cluster_of(workers, trained) as cluster:
-        dataset = describe(as_matrix(data), cluster.scan, trained.schema)
-        _check_shape(dataset, trained, objective.outputs(max(dataset.label_columns, 1)))
-        key = new_key("scored")
+    def measure() -> dict[str, float]:
+        spread = _score(cluster, key, dataset, model)
+        check_labels(spread, objective, dataset.locate)
+        return {metric.name: metric.evaluate(spread) for metric in metrics}
 
-        def measure() -> dict[str, float]:
-            spread = _score(cluster, key, dataset, trained)
-            check_labels(spread, objective, dataset.locate)
-            return {metric.name: metric.evaluate(spread) for metric in chosen}
-
-        try:
-            return cluster.attempt(measure)
-        finally:
-            with suppress(ClusterError):
-                cluster.forget(key)
+    try:
+        return cluster.attempt(measure)
+    finally:
+        with suppress(ClusterError):
+            cluster.forget(key)
 
 
 class _Part(NamedTuple):

@@ -1,0 +1,77 @@
+"""The functions that users call."""
+
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from distboost import files
+from distboost.booster import Booster, ModelSource
+from distboost.data.dataset import describe
+from distboost.data.matrix import DMatrix
+from distboost.data.request import ColumnKey
+from distboost.destinations import check_outputs
+from distboost.engine.cluster import Cluster
+from distboost.engine.evaluation import evaluate_model
+from distboost.model.model import Model
+from distboost.scoring.columns import Scorer
+from distboost.scoring.waves import score_in_waves
+from distboost.scoring.writers import ending_of, write_tables
+from distboost.workers import Workers
+
+
+def predict_to_file(
+    model: Booster | ModelSource,
+    data: Any,
+    output: files.AnyPath,
+    *,
+    workers: Workers | None = None,
+    keep: ColumnKey | Sequence[ColumnKey] = (),
+    kind: str = "value",
+    iteration_range: tuple[int, int] = (0, 0),
+) -> int:
+    """Write a row of predictions for each row of `data`, in order, and return the number of rows.
+
+    `data` is a DMatrix or anything that one takes, and `keep` names columns of it to copy. The ending of `output`
+    chooses Parquet or CSV. `kind` is "value" (what `Booster.predict` returns), "probability", "class", "margin",
+    "leaf", or SHAP's "contribution" or "interaction".
+    """
+    ending_of(output)
+    matrix = _as_matrix(data)
+    check_outputs({"output": output}, [*matrix.paths(), *([model] if isinstance(model, str | os.PathLike) else [])])
+    scorer = Scorer(Booster(model_file=model).model, kind, iteration_range)
+    keep = [keep] if isinstance(keep, str | int) else list(dict.fromkeys(keep))
+    columns = scorer.width() + len(keep)
+    with _or_threads(workers, scorer.model) as chosen:
+        cluster = Cluster(chosen)
+        dataset = describe(matrix, cluster.scan, scorer.model.schema, labelled=False, carry=keep)
+        write_tables(score_in_waves(cluster, dataset, scorer, columns), output)
+    return dataset.rows
+
+
+def evaluate(
+    model: Booster | ModelSource,
+    data: Any,
+    metrics: str | Sequence[str] | None = None,
+    *,
+    workers: Workers | None = None,
+) -> dict[str, float]:
+    """Each metric over all rows of `data`. The default is the model's `eval_metric`, or else its objective's.
+
+    `data` is a DMatrix with labels, or anything that one takes if it has the model's label column.
+    """
+    trained = Booster(model_file=model).model
+    trained.params = trained.params.updated({"eval_metric": metrics or None}, warn=False)
+    with _or_threads(workers, trained) as chosen:
+        return evaluate_model(trained, _as_matrix(data), chosen)
+
+
+def _as_matrix(data: Any) -> DMatrix:
+    return data if isinstance(data, DMatrix) else DMatrix(data)
+
+
+def _or_threads(workers: Workers | None, model: Model) -> AbstractContextManager[Workers]:
+    """The given workers, which stay open, or else this process's threads."""
+    return (
+        nullcontext(workers) if workers else Workers(threads=model.params.nthread if model.params.nthread > 0 else None)
+    )
