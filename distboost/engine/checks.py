@@ -1,6 +1,7 @@
 """Refusing data and models that do not fit the parameters, and explaining a model that learnt nothing."""
 
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 
@@ -22,10 +23,10 @@ def check_shapes(rows: RowSet, training: RowSet, outputs: int) -> None:
         )
 
 
-def check_labels(rows: RowSet, data: Spread, objective: Objective) -> None:
+def check_labels(data: Spread, objective: Objective, locate: Callable[[int], str]) -> None:
     found = [(first, count) for first, count in data.map(_find_bad_labels, objective) if count]
     if found:
-        count, where = sum(count for _, count in found), rows.loaded.dataset.locate(rows.data_row(found[0][0]))
+        count, where = sum(count for _, count in found), locate(found[0][0])
         raise DataError(
             f"For {objective.name}, labels must be {objective.label_rule}. "
             f"{count:,} {'row breaks' if count == 1 else 'rows break'} that, first {where}."

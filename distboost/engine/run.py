@@ -159,7 +159,7 @@ class Run:
         if self._custom_objective:
             return params, np.full(self._outputs, _CUSTOM_BASE_SCORE, np.float32) if base_score is None else base_score
         for rows, data in zip(self._sets, self._spreads, strict=True):
-            checks.check_labels(rows, data, self._objective)
+            checks.check_labels(data, self._objective, rows.locate)
         self._use(resolve_params(params, self._spreads[0]))
         if base_score is None:
             base_score = self._objective.estimate_base_score(self._spreads[0], self._outputs)

@@ -41,8 +41,8 @@ class RowSet:
         firsts = np.cumsum([0, *map(np.count_nonzero, masks)]).tolist()
         return [Selection(part, first, mask) for first, mask in zip(firsts, masks, strict=False)]
 
-    def data_row(self, row: int) -> int:
-        return row if self.mask is None else int(np.flatnonzero(self.mask)[row])
+    def locate(self, row: int) -> str:
+        return self.loaded.dataset.locate(row if self.mask is None else int(np.flatnonzero(self.mask)[row]))
 
 
 def fold_sets(matrix: DMatrix, loaded: Loaded, fold: Fold) -> list[RowSet]:

@@ -12,14 +12,18 @@ from distboost.jit import formula, lean_kernel, routine
 from distboost.model.rows import Values, frozen, row_count
 from distboost.model.tree import CATEGORY_LIMIT
 from distboost.model.treetop import VECTOR_ROWS, cross_top
-from distboost.shard.machine import address, prefetch
+from distboost.machine import address, prefetch
 
 # What a column of keys holds. Its number is three times its feature, plus this.
 MISSING_RIGHT, MISSING_LEFT, CODES = 0, 1, 2
 HIGHEST_KEY, SIGN_BIT = uint32(2**32 - 1), uint32(2**31)
 LANES = 8  # rows that go down a tree together, so that the processor need not wait for any one's loads
+_FEW_ROWS = 4
 
 Nodes = tuple[Any, ...]
+Step = Callable[..., uint32]
+Use = Callable[..., None]
+MakeKeys = Callable[..., None]
 
 
 class Forest(NamedTuple):
@@ -125,7 +129,7 @@ def mixed_step(forest: Forest, keys: np.ndarray, row: uint64, node: uint32) -> u
 
 
 @formula
-def _step_lanes(step: Callable[..., uint32], forest: Forest, keys: np.ndarray, nodes: Nodes) -> Nodes:
+def _step_lanes(step: Step, forest: Forest, keys: np.ndarray, nodes: Nodes) -> Nodes:
     return (
         step(forest, keys, uint64(0), nodes[0]),
         step(forest, keys, uint64(1), nodes[1]),
@@ -139,9 +143,7 @@ def _step_lanes(step: Callable[..., uint32], forest: Forest, keys: np.ndarray, n
 
 
 @formula
-def _find_leaves(
-    step: Callable[..., uint32], forest: Forest, tree: Any, keys: np.ndarray, rows: int, scratch: np.ndarray
-) -> None:
+def _find_leaves(step: Step, forest: Forest, tree: Any, keys: np.ndarray, rows: int, scratch: np.ndarray) -> None:
     """Leave each row's leaf at the start of `scratch`, which has room for two blocks."""
     if tree.top_depth:
         cross_top(forest.left, forest.key_start, forest.limit, keys, scratch, tree.root, rows)  # type: ignore[call-arg]
@@ -171,6 +173,27 @@ def _find_leaves(
 
 
 @formula
+def _walk_each_row(
+    step: Step, use: Use, forest: Forest, keys: np.ndarray, rows: range, nodes: np.ndarray, out: Any
+) -> None:
+    """With too few rows to fill the lanes, one row goes down many trees together."""
+    for lane, row in enumerate(rows):
+        for first_tree in range(0, len(forest.trees), len(nodes)):
+            count = min(len(nodes), len(forest.trees) - first_tree)
+            for i in range(count):
+                nodes[i] = forest.trees[first_tree + i].root
+            moved = True
+            while moved:
+                moved = False
+                for i in range(count):
+                    node = step(forest, keys, uint64(lane), nodes[i])
+                    moved |= node != nodes[i]
+                    nodes[i] = node
+            for i in range(count):
+                use(forest, first_tree + i, nodes[i : i + 1], row, out)
+
+
+@formula
 def add_values(forest: Forest, position: int, leaves: np.ndarray, first: int, margins: np.ndarray) -> None:
     tree = forest.trees[position]
     for column in range(tree.width):
@@ -186,15 +209,16 @@ def note_leaves(forest: Forest, position: int, leaves: np.ndarray, first: int, f
 
 
 @functools.cache
-def _walker(
-    make_keys: Callable[..., None], step: Callable[..., uint32], use: Callable[..., None]
-) -> Callable[..., None]:
+def _walker(make_keys: MakeKeys, step: Step, use: Use) -> Callable[..., None]:
     @lean_kernel
     def walk_blocks(forest: Forest, values: Any, rows: int, keys: np.ndarray, scratch: np.ndarray, out: Any) -> None:
         keys = keys[-np.int64(keys.ctypes.data) % 64 // 4 :]  # so that no vector straddles two cache lines
         for first in range(0, rows, forest.block_rows):
             block_rows = min(forest.block_rows, rows - first)
             make_keys(forest, values, first, block_rows, keys)
+            if block_rows < _FEW_ROWS:
+                _walk_each_row(step, use, forest, keys, range(first, first + block_rows), scratch, out)
+                continue
             for position in range(len(forest.trees)):
                 _find_leaves(step, forest, forest.trees[position], keys, block_rows, scratch)
                 use(forest, position, scratch[:block_rows], first, out)
@@ -202,7 +226,7 @@ def _walker(
     return walk_blocks
 
 
-def walk(forest: Forest, values: Values, use: Callable[..., None], out: Any) -> None:
+def walk(forest: Forest, values: Values, use: Use, out: Any) -> None:
     """Call the formula `use(forest, tree, leaves, first row, out)` for each block of rows and, in order, each tree."""
     make_keys, values = _key_maker(values)
     walk_blocks = _walker(make_keys, mixed_step if forest.categorical else numeric_step, use)
@@ -222,5 +246,5 @@ def key_blocks(forest: Forest, values: Values) -> Iterator[tuple[range, np.ndarr
 _key_kernel = functools.cache(lean_kernel)
 
 
-def _key_maker(values: Values) -> tuple[Callable[..., None], Values]:
+def _key_maker(values: Values) -> tuple[MakeKeys, Values]:
     return (sparse_keys if isinstance(values, SparseRows) else dense_keys), frozen(values)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from distboost.jit import routine
-from distboost.shard.machine import address, atomic_increment, atomic_load, sleep_microseconds, yield_processor
+from distboost.machine import address, atomic_increment, atomic_load, sleep_microseconds, yield_processor
 
 _ARRIVALS, _CANCELLED = 0, 1
 # Waiting threads give way ever more, in case the one that they wait for has no core.

@@ -7,7 +7,7 @@ import numpy as np
 
 from distboost.data.binned import BinnedRows
 from distboost.jit import formula, routine
-from distboost.shard.machine import add_to_bin, address, load_byte, load_four_bytes, prefetch
+from distboost.machine import add_to_bin, address, load_byte, load_four_bytes, prefetch
 from distboost.tree.layout import BYTE_CODES, Layout
 from distboost.tree.task import fixed_gradient, fixed_hessian
 
