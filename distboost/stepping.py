@@ -69,7 +69,7 @@ class Stepper:
         if self._run and model and self._is_current(model, train):
             return self._run
         if self._run:
-            self._run, stale = None, self._run
+            stale, self._run = self._run, None
             stale.close()
         named = [(matrix, str(position)) for position, matrix in enumerate(self._evals)]
         self._run = Run(self._workers, params, train, named, model, custom_objective=self._custom)

@@ -106,12 +106,16 @@ def write_sizes(model: Model) -> dict[str, str]:
     scores = np.full_like(model.base_score, model.base_score[0]) if model.is_linear else model.base_score
     classes = model.params.num_class == model.outputs
     return {
-        "base_score": parameter_text([np.format_float_scientific(s, trim="-", exp_digits=1).upper() for s in scores]),
+        "base_score": parameter_text([_scientific(score) for score in scores]),
         "boost_from_average": "0",
         "num_class": str(model.outputs if classes else 0),
         "num_feature": str(model.schema.feature_count),
         "num_target": str(1 if classes else model.outputs),
     }
+
+
+def _scientific(number: np.float32) -> str:
+    return np.format_float_scientific(number, trim="-", exp_digits=1).upper().replace("+", "")
 
 
 def loads(data: bytes) -> Model:

@@ -1,5 +1,6 @@
 """All that a model file holds."""
 
+import copy
 import itertools
 from dataclasses import dataclass, field, replace
 
@@ -68,8 +69,9 @@ class Model:
 
     def copy(self) -> "Model":
         """An independent model, which shares the immutable trees."""
-        containers = {name: part.copy() for name, part in vars(self).items() if isinstance(part, list | dict)}
-        return replace(self, **containers)
+        return Model(
+            **{name: copy.copy(part) if type(part) in (list, dict) else part for name, part in vars(self).items()}
+        )
 
     def select_rounds(self, rounds: range) -> "Model":
         """A model of some rounds, without the attributes that describe the whole run."""

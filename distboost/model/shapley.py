@@ -102,8 +102,8 @@ def _tour(
 
 @formula
 def _route(forest: Forest, keys: np.ndarray, node: int, rows: int, child: np.ndarray) -> None:
-    for row in range(np.uint64(rows)):
-        child[row] = mixed_step(forest, keys, row, np.uint32(node))
+    for row in range(rows):
+        child[row] = mixed_step(forest, keys, np.uint64(row), np.uint32(node))
 
 
 @formula

@@ -44,11 +44,12 @@ def _is_plain_array(model: Model, data: Any, options: dict[str, Any]) -> bool:
         and data.dtype.kind in "fiub"
         and options.get("base_margin") is None
         and (not model.schema.sparse if missing is None else missing != missing)
+        and not any(isinstance(names[0], int) for names in model.schema.categories.values() if names)
     )
 
 
 def _predict_array(model: Model, array: np.ndarray, request: Request) -> np.ndarray:
-    if len(array) == 1:
+    if array.size <= _CELLS_AT_ONCE and _thread_count(model, request, len(array)) == 1:
         return predict_values(model, np.ascontiguousarray(array, np.float32), None, request)
 
     def pieces(first: int, last: int) -> Iterator[Piece]:

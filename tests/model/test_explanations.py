@@ -1,0 +1,66 @@
+"""Contributions and interactions, against their definition and against XGBoost."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import xgboost
+
+import distboost as db
+from tests.model.peers import assert_close, cases, peer
+from tests.model.reference import model_of, random_rows, random_tree, shapley_by_definition
+
+TREES = ("plain", "no splits", "deep", "leaf-wise", "pruned", "forest", "dart", "categories", "sparse", "two targets")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_they_are_the_shapley_values(seed):
+    rng = np.random.default_rng(seed)
+    tree, x = random_tree(rng, 5, 14, width=2, categorical=0.3, chain=seed == 0), random_rows(rng, 4, 5)
+    if seed == 1:  # a leaf that no row reached
+        cover, leaf = tree.cover.copy(), len(tree.left) - 1
+        cover[leaf - 1 :] = cover[tree.parents()[leaf]], 0
+        tree = replace(tree, cover=cover)
+    ours = db.Booster.from_model(model_of([tree], 5, 2))
+    contributions, interactions = ours.predict(x, pred_contribs=True), ours.predict(x, pred_interactions=True)
+    for row, found, found_pairs in zip(x, contributions, interactions, strict=True):
+        singles, pairs = shapley_by_definition(tree, row)
+        assert_close(found[:, :-1].T, singles)
+        assert_close((found_pairs[:, :-1, :-1] * (1 - np.eye(5))).T, pairs)
+    assert_close(interactions.sum(axis=-1), contributions)
+    assert_close(contributions.sum(axis=-1), ours.predict(x))
+
+
+@pytest.mark.parametrize("name", cases(*TREES, "linear classes", "vector leaves", newer=["vector leaves"]))
+def test_contributions_are_xgboosts(name):
+    theirs, x, _, matrix = peer(name)
+    requests = [{}, {"strict_shape": True}]
+    requests += [{"iteration_range": (0, 2)}, {"approx_contribs": True}] if name in TREES else []
+    for request in requests:
+        expected = theirs.predict(matrix, pred_contribs=True, **request)
+        assert_close(peer(name).ours().predict(x, pred_contribs=True, **request), expected, 1e-4)
+
+
+@pytest.mark.parametrize("name", cases(*TREES, "vector leaves", newer=["vector leaves"]))
+def test_interactions_are_xgboosts(name):
+    theirs, x, _, _ = peer(name)
+    expected = theirs.predict(xgboost.DMatrix(x[:30], enable_categorical=True), pred_interactions=True)
+    assert_close(peer(name).ours().predict(x[:30], pred_interactions=True), expected, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["forest", "linear classes"])
+@pytest.mark.parametrize("approximate", [False, True])
+def test_they_add_up_to_the_margins_from_a_base_margin(name, approximate):
+    ours, x = peer(name).ours(), peer(name).x
+    matrix = db.DMatrix(x, base_margin=np.random.default_rng(0).standard_normal((len(x), 3)))
+    margins = ours.predict(matrix, output_margin=True)
+    assert_close(ours.predict(matrix, pred_contribs=True, approx_contribs=approximate).sum(axis=2), margins)
+    assert_close(ours.predict(matrix, pred_interactions=True, approx_contribs=approximate).sum(axis=(2, 3)), margins)
+
+
+def test_a_path_of_hundreds_of_features_still_adds_up():
+    rng = np.random.default_rng(0)
+    tree = random_tree(rng, 300, 200, chain=True)
+    tree = replace(tree, threshold=np.zeros_like(tree.threshold), default_left=np.zeros_like(tree.default_left))
+    ours, x = db.Booster.from_model(model_of([tree], 300)), rng.random((20, 300), np.float32) - 0.004
+    assert_close(ours.predict(x, pred_contribs=True).sum(axis=1), ours.predict(x))
