@@ -39,6 +39,7 @@ class CallbackRunner:
         self.callbacks = callbacks
         self.log: EvalsLog = {} if log is None else log
         self.stopped_by: Any = None
+        self._reached = (-1, 0)  # the latest epoch, and how many callbacks have dealt with it
 
     def before_training(self, model: Any) -> Any:
         return self._pass_along("before_training", model)
@@ -57,8 +58,10 @@ class CallbackRunner:
         """Log the round's (set, metric, value) triples, and tell whether to stop."""
         for (set_name, metric), value in by_series(scores).items():
             self.log.setdefault(set_name, {}).setdefault(metric, []).append(value)
-        for callback in self.callbacks:
-            if callback.after_iteration(model, epoch, self.log):
+        for count, callback in enumerate(self.callbacks, 1):
+            stops = callback.after_iteration(model, epoch, self.log)
+            self._reached = (epoch, count)
+            if stops:
                 self.stopped_by = callback
                 self.settle(model, epoch)
                 return True
@@ -66,7 +69,8 @@ class CallbackRunner:
 
     def settle(self, model: Any, epoch: int) -> None:
         """Complete what a checkpoint needs of a round whose callbacks were cut short."""
-        for callback in self.callbacks:
+        reached_epoch, count = self._reached
+        for callback in self.callbacks[count if reached_epoch == epoch else 0 :]:
             if isinstance(callback, SettlingCallback):
                 callback.settle(model, epoch, self.log)
 

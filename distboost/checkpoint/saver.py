@@ -10,6 +10,9 @@ from distboost.callback.base import EvalsLog, TrainingCallback
 from distboost.checkpoint.store import Store
 from distboost.model.model import Model
 
+# However long the period, a signal must find few enough left to encode for the save to take well under 3 s.
+_MOST_UNENCODED_TREES = 2000
+
 
 class Saver(TrainingCallback, AbstractContextManager):
     """Takes a snapshot every `period` rounds, and encodes and writes it on another thread, one at a time."""
@@ -20,6 +23,7 @@ class Saver(TrainingCallback, AbstractContextManager):
         self._period = period
         self._snapshot = snapshot
         self._saved_rounds = rounds if path else None
+        self._encoded_trees = 0
         self._writer = ThreadPoolExecutor(1, "distboost-saver")
         self._writing: Future[str] | None = None
         self.path = path  # the newest checkpoint that is safe
@@ -30,6 +34,9 @@ class Saver(TrainingCallback, AbstractContextManager):
             self._start()
         elif self._writing and self._writing.done():
             self.wait()  # so that a full disk is reported now
+        if len(model.model.trees) - self._encoded_trees > _MOST_UNENCODED_TREES:
+            self._writer.submit(self._store.encode, model.model.copy())
+            self._encoded_trees = len(model.model.trees)
         return False
 
     def save_now(self) -> None:
@@ -54,7 +61,7 @@ class Saver(TrainingCallback, AbstractContextManager):
         model = self._snapshot()
         if model.rounds != self._saved_rounds:
             self._writing = self._writer.submit(self._store.write, model)
-            self._saved_rounds = model.rounds
+            self._saved_rounds, self._encoded_trees = model.rounds, len(model.trees)
         self.seconds += time.perf_counter() - began
 
 

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from distboost import files
+from distboost.data.schema import Schema
 from distboost.errors import CheckpointError
 from distboost.model.model import OWN_PREFIX, Model
 from distboost.params import Params
 
 ATTRIBUTE = OWN_PREFIX + "checkpoint"
 VERSION = 1
+
+_MOST_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,15 @@ class Checkpoint(NamedTuple):
                 f"{rounds:,} asked for. Ask for at least that many, or use another save_name."
             )
 
+    def check_features(self, now: Schema) -> None:
+        """`now` is what a fresh run would train on. Read by the model's own schema, a new column would go unseen."""
+        before, after = _features(self.model.schema), _features(now)
+        changes = [f"the feature {name!r} is new" for name in after if name not in before]
+        for name, kind in before.items():
+            if after.get(name) != kind:
+                changes.append(f"the {kind} feature {name!r} is {'now ' + after[name] if name in after else 'gone'}")
+        self._refuse(changes[:_MOST_LISTED])
+
     def check_data(self, fingerprints: dict[str, str], rows: int) -> None:
         changes = []
         for name, fingerprint in self.state.fingerprints.items():
@@ -97,3 +109,8 @@ class Checkpoint(NamedTuple):
                 f"Cannot resume from {files.shown(self.path)}: {'; '.join(changes)}. Undo that, start afresh with "
                 "overwrite=True (--overwrite), or build on the checkpoint with xgb_model and another save_name."
             )
+
+
+def _features(schema: Schema) -> dict[str, str]:
+    names = schema.feature_names or [f"f{index}" for index in range(schema.feature_count)]
+    return {name: "categorical" if schema.is_categorical(index) else "numeric" for index, name in enumerate(names)}

@@ -55,9 +55,13 @@ class Store:
                 files.duplicate(path, files.join(folder, name + ".damaged"))
                 files.remove(path)
 
+    def encode(self, model: Model) -> list[bytes]:
+        """Only the trees that no earlier call has seen take time."""
+        return model_format.dump_pieces(model, model_format.format_for(self._series.name))
+
     def write(self, model: Model) -> str:
         path = self._series.path(model.rounds)
-        pieces = model_format.dump_pieces(model, model_format.format_for(self._series.name))
+        pieces = self.encode(model)
         with self._reporting("Cannot save the checkpoint", path):
             if self._series.numbered:
                 files.write_atomically(path, *pieces)

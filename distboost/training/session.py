@@ -1,7 +1,7 @@
 """One call of `train`: find the checkpoint, load the data, and boost."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,9 @@ from distboost.callback.watching import ProgressBar, ProgressLines, RayMetrics, 
 from distboost.checkpoint.history import History
 from distboost.checkpoint.saver import SaveBarrier, Saver
 from distboost.checkpoint.state import Checkpoint, RunState
+from distboost.data.dataset import describe
+from distboost.data.schema import Schema
+from distboost.engine.cluster import Cluster
 from distboost.engine.run import Run
 from distboost.errors import ClusterError, ParameterError
 from distboost.files import shown
@@ -21,6 +24,7 @@ from distboost.training.messages import Messages
 from distboost.training.request import Request, Saving
 from distboost.training.signals import exit_on_sigterm
 from distboost.training.summary import Summary
+from distboost.workers import Workers
 
 _logger = logging.getLogger("distboost")
 
@@ -73,6 +77,8 @@ class Session:
         if checkpoint:
             checkpoint.check_request(request.recipe(checkpoint.model.schema), request.rounds)
             CallbackRunner(request.callbacks).check_states(checkpoint.state.callbacks)
+            if request.base is None:  # otherwise that model decides the features, and it has not changed
+                checkpoint.check_features(_fresh_schema(request))
             if request.params.process_type == "update":
                 return None  # the trees yet to be updated are in `xgb_model` only, so the update is replayed
             _logger.info("Resuming from %s, which has %d rounds.", shown(checkpoint.path), checkpoint.model.rounds)
@@ -163,3 +169,9 @@ class Session:
             _logger.warning(
                 "Stopped after %d rounds, which are saved in %s.", self._run.model.rounds, shown(self._saver.path or "")
             )
+
+
+def _fresh_schema(request: Request) -> Schema:
+    threads = max(request.params.nthread, 0) or None
+    with nullcontext(request.workers) if request.workers else Workers(threads=threads) as workers:
+        return describe(request.data, Cluster(workers).scan).schema

@@ -16,7 +16,7 @@ PARAMS = {
 
 
 def matrix(rows=500, seed=0, **options):
-    return db.DMatrix(mixed_table(rows, seed), label="positive", drop=["y"], **options)
+    return db.DMatrix(mixed_table(rows, seed), label="positive", **{"drop": ["y"]} | options)
 
 
 def run(rounds, params=None, *, data=None, **options):

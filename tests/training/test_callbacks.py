@@ -121,6 +121,15 @@ def test_schedules_agree_with_xgboost(rates):
     assert_same_trees(ours, theirs)
 
 
+def test_a_schedule_is_asked_once_a_round_however_the_run_stops():
+    for position in (0, 1):
+        asked = []
+        callbacks = [LearningRateScheduler(lambda epoch, asked=asked: asked.append(epoch) or 0.1)]
+        callbacks.insert(position, At(3))
+        run(9, callbacks=callbacks)
+        assert asked == [0, 1, 2]
+
+
 def test_a_schedule_that_runs_out_is_an_error():
     with pytest.raises(db.ParameterError, match="2 learning rates have run out"):
         run(5, callbacks=[LearningRateScheduler([0.1, 0.2])])

@@ -6,10 +6,11 @@ import os
 import numpy as np
 import pytest
 import xgboost
+from pyarrow import parquet
 
 import distboost as db
 from distboost.callback import EarlyStopping, LearningRateScheduler, TrainingCallback
-from tests.samples import base
+from tests.samples import base, mixed_table
 from tests.training.runs import At, contents, interrupt, matrix, raw, run
 
 
@@ -173,6 +174,8 @@ def test_with_no_sound_checkpoint_training_starts_afresh_and_keeps_the_file(tmp_
         ({"params": {"eta": 0.1}}, "eta was 0.3 and is now 0.1"),
         ({"params": {"seed": 8, "max_depth": 6}}, "max_depth was 3 and is now 6; seed was 7"),
         ({"data": matrix(seed=1)}, "the training data has changed"),
+        ({"data": matrix(drop=[])}, "the feature 'y' is new"),
+        ({"data": matrix(drop=["y", "town"])}, "the categorical feature 'town' is gone"),
         ({"data": matrix(400)}, "changed from 500 to 400 rows"),
         ({"data": matrix(weight=np.arange(500.0))}, "the training data has changed"),
         ({"data": matrix(feature_weights=np.arange(7.0))}, "feature_weights has been added"),
@@ -189,6 +192,21 @@ def test_a_resume_of_something_else_is_refused_by_name(series, change, message):
     with pytest.raises(db.CheckpointError, match=message):
         run(**{"rounds": 10, "resume": True} | series | change)
     assert contents(series["save_name"].parent) == before
+
+
+def test_a_resume_follows_the_rows_not_the_files(tmp_path, series):
+    table, folder = mixed_table(500), tmp_path / "data"
+
+    def files_of(*parts):
+        folder.mkdir(exist_ok=True)
+        for number, part in enumerate(parts):
+            parquet.write_table(part, folder / f"{number}.parquet")
+        return db.DMatrix(folder, label="positive", drop=["y"])
+
+    run(5, data=files_of(table), **series)
+    with pytest.raises(db.CheckpointError, match="the training data has changed"):
+        run(8, data=files_of(table[:200], mixed_table(300, seed=1)), resume=True, **series)
+    assert raw(run(8, data=files_of(table[:200], table[200:]), resume=True, **series)) == raw(run(8))
 
 
 def test_a_resume_may_change_what_cannot_change_the_model(series):
