@@ -46,11 +46,11 @@ class _Process(Member):
             with contextlib.suppress(BrokenPipeError), self._process.stdin as pipe:
                 pickle.dump((listener.fileno(), secret, threads, settings), pipe)
 
-    def cause_of_death(self) -> str:
+    def cause_of_death(self) -> str | None:
         try:
             code = self._process.wait(timeout=1)
         except subprocess.TimeoutExpired:
-            return "closed its connection"
+            return None
         if code == -signal.SIGKILL:
             return "was killed, perhaps for lack of memory"
         return f"ended with exit code {code}" if code >= 0 else f"died of signal {-code} ({signal.strsignal(-code)})"

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 import ray
-from ray.exceptions import OutOfMemoryError, RayError, RayTaskError, RuntimeEnvSetupError
+from ray.exceptions import GetTimeoutError, OutOfMemoryError, RayError, RayTaskError, RuntimeEnvSetupError
 
 from distboost_actors.door import Address, listen
 from distboost_actors.entry import run_worker
@@ -124,10 +124,12 @@ class _Actor(Member):
         self._serving = serving
         self._session = session
 
-    def cause_of_death(self) -> str:
+    def cause_of_death(self) -> str | None:
         try:
             if self._session.is_alive():
                 ray.get(self._serving, timeout=0.5)
+        except GetTimeoutError:
+            return None
         except OutOfMemoryError:
             return "was ended by Ray, as its node ran out of memory"
         except RayTaskError as error:

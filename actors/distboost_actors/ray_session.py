@@ -7,6 +7,8 @@ import secrets
 import signal
 import site
 import socket
+import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from pathlib import Path
@@ -35,6 +37,7 @@ class Session:
     def __init__(self) -> None:
         self.embedded = False
         self._users = 0
+        self._sweeper: subprocess.Popen[bytes] | None = None
         self._ours = not ray.is_initialized()
         if self._ours:
             try:
@@ -56,8 +59,12 @@ class Session:
     def release(self) -> None:
         with _lock:
             self._users -= 1
-            if not self._users and self._ours and self.is_alive():
+            if self._users:
+                return
+            if self._ours and self.is_alive():
                 ray.shutdown(wait_for_processes=True)
+            if self._sweeper:
+                self._sweeper.communicate(b"\n")
 
     def is_alive(self) -> bool:
         """Ask before any use of Ray: after `ray.shutdown()`, it would start a new one, open to the network."""
@@ -99,6 +106,9 @@ class Session:
                 logging_level=logging.ERROR,
                 runtime_env={"env_vars": for_workers},
             )
+        pids = [str(process.pid) for _, process in ray._private.worker.global_worker.node.live_processes()]
+        command = [sys.executable, "-P", str(Path(__file__).with_name("sweeper.py")), *pids]
+        self._sweeper = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
 
 def _token_variable() -> dict[str, str]:

@@ -35,8 +35,8 @@ class Member(ABC):
         self.lost = False
 
     @abstractmethod
-    def cause_of_death(self) -> str:
-        """Words that follow the worker's name, such as "was killed by SIGKILL"."""
+    def cause_of_death(self) -> str | None:
+        """Words that follow the worker's name, such as "was killed". None if it is not known to be dead."""
 
     @abstractmethod
     def kill(self) -> None:
@@ -171,8 +171,8 @@ class RemoteGroup(Group):
                 member.pulse = Pulse(dial(member.address, self._secret, LIFELINE, 0, timeout)[0], _FIRST_BEAT_SECONDS)
             member.link = Link(*dial(member.address, self._secret, DRIVER, self._epoch, timeout))
         except OSError as error:
-            self._raise_if_lost(0)
-            raise self._lose(member, f"cannot be reached on port {member.address[1]} ({error})") from None
+            unreachable = f"cannot be reached on port {member.address[1]} ({error}), perhaps because of a firewall"
+            raise self._lose(member, member.cause_of_death() or unreachable) from None
         return member.link
 
     def _collect(self, members: list[Member], links: list[Link]) -> list[Message]:
@@ -188,7 +188,7 @@ class RemoteGroup(Group):
                     troubled |= answer.kind != RESULT
                     del pending[rank]
                 elif not link.open:
-                    raise self._lose(members[rank], members[rank].cause_of_death())
+                    raise self._lose(members[rank])
             if troubled:
                 self._raise_if_settled(members, answers)
             if (now := time.monotonic()) - checked >= BEAT_SECONDS:
@@ -227,7 +227,7 @@ class RemoteGroup(Group):
     def _raise_if_lost(self, waited: float) -> None:
         for member in self._listen(waited):
             if member.pulse and member.pulse.ended:
-                raise self._lose(member, member.cause_of_death())
+                raise self._lose(member)
             limit = self._settings.heartbeat_timeout
             raise self._lose(member, f"gave no sign of life for {limit:g} s (heartbeat_timeout)")
 
@@ -242,8 +242,9 @@ class RemoteGroup(Group):
                     lost.append(member)
         return lost
 
-    def _lose(self, member: Member, cause: str) -> WorkerLost:
+    def _lose(self, member: Member, cause: str | None = None) -> WorkerLost:
         member.lost = True
+        cause = cause or member.cause_of_death() or "broke off its connection"
         return self._refuse_calls(f"{member} {cause}")
 
     def _refuse_calls(self, reason: str) -> WorkerLost:

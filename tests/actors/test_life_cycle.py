@@ -1,0 +1,107 @@
+"""`Workers` as an object, and what is left when its owner goes."""
+
+import copy
+import gc
+import os
+import pickle
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+import distboost as db
+from tests.processes import survivors
+
+# No `__main__` guard, and beside it a module of the user's own called `actors`.
+SCRIPT = """
+import os, sys, time
+import actors
+import distboost as db
+
+def own(worker):
+    return actors.VALUE, os.environ["HOME"]
+
+before = {"RAY_CLIENT_MODE": "0", **os.environ}  # importing Ray sets this one
+workers = db.Workers(sys.argv[1], count=2, threads=1)
+assert workers.group().call(own) == [(7, before["HOME"])] * 2
+assert ("ray" in sys.modules) == (sys.argv[1] == "ray")
+assert {"RAY_CLIENT_MODE": "0", **os.environ} == before
+print("ready", flush=True)
+if input() == "error":
+    raise ValueError
+"""
+
+
+@pytest.mark.parametrize(
+    ("backend", "ending"),
+    [*(("processes", ending) for ending in ("exit", "error", "ctrl-c", "kill")), ("ray", "ctrl-c"), ("ray", "kill")],
+)
+def test_nothing_is_left_running(backend, ending, tmp_path):
+    (tmp_path / "actors.py").write_text("VALUE = 7")
+    (tmp_path / "script.py").write_text(SCRIPT)
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    command = [sys.executable, "script.py", backend]
+    with subprocess.Popen(command, cwd=tmp_path, text=True, start_new_session=True, **pipes) as driver:
+        assert driver.stdout.readline() == "ready\n", driver.stderr.read()
+        children = psutil.Process(driver.pid).children(recursive=True)
+        hosts = {c.laddr.ip for child in children for c in child.net_connections() if c.status == psutil.CONN_LISTEN}
+        if ending == "ctrl-c":
+            os.killpg(driver.pid, signal.SIGINT)
+        elif ending == "kill":
+            driver.kill()
+        errors = driver.communicate(f"{ending}\n" if ending in ("exit", "error") else None, timeout=120)[1]
+    assert hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert errors.count("Traceback") == (ending in ("error", "ctrl-c")), errors
+    assert len(children) >= 2
+    assert not survivors(children)
+
+
+def test_workers_start_on_use_and_again_after_close_and_end_when_collected():
+    others = set(psutil.Process().children())
+    workers = db.Workers("processes", count=1)
+    assert set(psutil.Process().children()) <= others
+    (first,) = workers.group().pids()
+    workers.cache["bins"] = 1
+    workers.close()
+    assert not psutil.pid_exists(first)
+    assert not workers.cache
+    (second,) = workers.group().pids()
+    del workers
+    gc.collect()
+    assert not psutil.pid_exists(second)
+
+
+def test_copies_are_the_same_workers_and_pickles_only_their_settings(process_workers):
+    process_workers.group()
+    assert copy.copy(process_workers) is copy.deepcopy(process_workers) is process_workers
+    restored = pickle.loads(pickle.dumps(process_workers))
+    assert (restored.backend, restored.settings, restored.cache) == ("processes", process_workers.settings, {})
+
+
+def test_the_threads_backend_is_one_worker_with_all_the_threads():
+    group = db.Workers("threads", count=3, threads=2).group()
+    assert (group.size, group.threads, group.pids()) == (1, 6, [os.getpid()])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"backend": "dask"}, "threads, processes, ray"),
+        ({"backend": 4}, "threads, processes, ray"),
+        ({"count": 0}, "count"),
+        ({"threads": 1.5}, "threads"),
+        ({"max_restarts": -1}, "max_restarts"),
+        ({"memory": "4GB"}, "memory"),
+        ({"heartbeat_timeout": 0}, "heartbeat_timeout"),
+        ({"start_timeout": float("nan")}, "start_timeout"),
+        ({"resources": {"CPU": 2}}, "cpus"),
+        ({"resources": ["ssd"]}, "resources"),
+        ({"ports": (9000, 80)}, "ports"),
+        ({"backend": "processes", "gpus": 1}, "ray backend only"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, words):
+    with pytest.raises(db.ParameterError, match=words):
+        db.Workers(**{"backend": "ray", **arguments})

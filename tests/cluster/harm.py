@@ -1,0 +1,82 @@
+"""Training that is harmed at a chosen moment."""
+
+import os
+import signal
+from typing import NamedTuple
+
+import psutil
+
+import distboost as db
+from tests.samples import mixed_table
+
+ROUNDS = 6
+PARAMS = {"objective": "binary:logistic", "max_depth": 4, "subsample": 0.7, "colsample_bynode": 0.7, "seed": 3}
+
+
+def matrix(source=None):
+    return db.DMatrix(source or mixed_table(3000), label="positive", drop=["y"])
+
+
+def train(workers, source=None, **options):
+    data = matrix(source)
+    model = db.train(PARAMS, data, ROUNDS, [(data, "train")], verbose_eval=False, workers=workers, **options)
+    return bytes(model.save_raw())
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def freeze():
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def lose_node():
+    """A Ray worker's parent is the raylet, which is its node."""
+    node = psutil.Process().parent()
+    assert node.name() == "raylet"
+    for process in [node, *node.children(recursive=True)]:
+        if process.pid != os.getpid():
+            process.kill()
+    die()
+
+
+class MidTree(db.callback.TrainingCallback):
+    """In each of `rounds`, one worker comes to harm as the histograms of the tree's second level are exchanged."""
+
+    def __init__(self, workers, harm, rounds=(2,), rank=1):
+        self.workers, self.harm, self.rounds, self.rank = workers, harm, rounds, rank
+
+    def before_iteration(self, model, epoch, evals_log):
+        if epoch in self.rounds:
+            self.workers.group().call(_arm, self.harm, self.rank)
+        return False
+
+
+def _arm(worker, harm, rank):
+    def first(messages):
+        worker.all_to_all = lambda messages: harm()
+        return type(worker).all_to_all(worker, messages)
+
+    if worker.rank == rank:
+        worker.all_to_all = first
+
+
+class _Doomed(NamedTuple):
+    function: object
+
+    def __call__(self, worker, *args):
+        result = self.function(worker, *args)
+        return die() if worker.rank == 1 else result
+
+
+def die_in_calls(group, numbers):
+    """One worker dies at the end of each of these calls, counted from now. Returns the functions called so far."""
+    called, call_each = [], group.call_each
+
+    def counted(function, args):
+        called.append(function)
+        return call_each(_Doomed(function) if len(called) in numbers else function, args)
+
+    group.call_each = counted
+    return called
