@@ -33,8 +33,8 @@ _OF_THE_FILE = ("base_score", "booster", "num_class", "num_parallel_tree", "num_
 class Booster:
     """A trained model, or one to train with `update`.
 
-    `model_file` is a path, a URI, the bytes of a file or another Booster; `params` then override its own. `cache`
-    lets an untrained booster predict from its starting score, as loops with a custom objective do in their first round.
+    `model_file` is a path, a URI, the bytes of a file or a Booster, XGBoost's too; `params` then override its own.
+    `cache` lets an untrained booster predict its starting score, which loops with their own gradients do at first.
     """
 
     def __init__(
@@ -90,9 +90,9 @@ class Booster:
         if approx_contribs and not (pred_contribs or pred_interactions):
             raise ParameterError("approx_contribs needs pred_contribs or pred_interactions.")
         if training and model.params.booster == "dart":
-            raise ParameterError(
-                "predict cannot drop trees. Pass the objective to update, which gives it such margins."
-            )
+            from distboost.boosters.dropping import without_dropped  # imports numba
+
+            model = without_dropped(model)
         request = Request(kinds[0], iteration_range, strict_shape, approx_contribs)
         return predict_data(model, data, request, by_name=validate_features)
 
@@ -334,6 +334,8 @@ class Booster:
 
 
 def _load(source: ModelSource) -> Model:
+    if hasattr(source, "save_raw"):  # XGBoost's own Booster
+        source = source.save_raw()
     if isinstance(source, bytes | bytearray | memoryview):
         return loads(bytes(source))
     if not isinstance(source, str | os.PathLike):

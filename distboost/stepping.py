@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from distboost.boosters.needs import bins_to_load, check_update
 from distboost.data.matrix import DMatrix
 from distboost.engine.evaluation import evaluate_model
 from distboost.engine.run import Run
@@ -25,6 +26,7 @@ class Stepper:
         self._train: DMatrix | None = None
         self._evals: list[DMatrix] = []
         self._custom = False
+        self._updating: Model | None = None  # the model as it was before `process_type=update` began on it
         self._run: Run | None = None
         self._made_for: tuple[list[Any], tuple[Any, ...]] = [], ()
         weakref.finalize(self, self._workers.close)
@@ -33,6 +35,11 @@ class Stepper:
         """Add a round to the model, or to a new one."""
         _check_matrices([train])
         self._train, self._custom = train, objective is not None
+        if params.process_type != "update":
+            self._updating = None
+        elif self._updating is None and model is not None:
+            earlier, model = check_update(model, 1), model.select_rounds(range(0))
+            self._updating = earlier
         run = self._current_run(model, params, train)
         run.boost(objective)
         self._made_for = self._circumstances(run.model, train)
@@ -72,7 +79,9 @@ class Stepper:
             stale, self._run = self._run, None
             stale.close()
         named = [(matrix, str(position)) for position, matrix in enumerate(self._evals)]
-        self._run = Run(self._workers, params, train, named, model, custom_objective=self._custom)
+        self._run = Run(
+            self._workers, params, train, named, model, custom_objective=self._custom, updating=self._updating
+        )
         self._made_for = self._circumstances(self._run.model, train)
         return self._run
 
@@ -83,7 +92,7 @@ class Stepper:
     def _circumstances(self, model: Model, train: DMatrix) -> tuple[list[Any], tuple[Any, ...]]:
         """What a run cannot follow when it changes. A matrix's setters replace its `inputs`."""
         objects = [model, train.feature_weights, *(matrix.inputs for matrix in (train, *self._evals))]
-        return objects, (len(objects), self._custom, model.rounds, model.base_score.tobytes(), model.params.max_bin)
+        return objects, (len(objects), self._custom, model.rounds, model.base_score.tobytes(), bins_to_load(model.params))
 
 
 def _check_matrices(matrices: Sequence[Any]) -> None:

@@ -1,10 +1,10 @@
 """Model files: XGBoost's JSON and UBJSON, with a checksum and what XGBoost cannot hold in its string attributes."""
 
+import codecs
 import contextlib
 import json
 import os
 import warnings
-import weakref
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from distboost.data.limits import MAX_FEATURES
 from distboost.errors import ModelError, ParameterError
 from distboost.model.booster_format import StoredBooster, write_booster
 from distboost.model.document import ENCODINGS, Document, count, decode, floats, integers, member
+from distboost.model.encoded_trees import tree_list_pieces
 from distboost.model.model import OWN_PREFIX, Model
 from distboost.model.objective_format import (
     parameter_text,
@@ -22,8 +23,6 @@ from distboost.model.objective_format import (
     write_objective,
 )
 from distboost.model.schema_format import read_extras, read_schema, write_extras
-from distboost.model.tree import Tree
-from distboost.model.tree_format import write_tree
 from distboost.params import Params
 
 FORMAT_VERSION = 1
@@ -34,9 +33,6 @@ _CHECKSUM, _FORMAT, _PARAMS, _SCHEMA = (OWN_PREFIX + name for name in ("checksum
 _BLANK_CHECKSUM = "0" * 32
 # Marks the place of the trees while the rest is encoded. No other part of a file can contain it.
 _TREES = os.urandom(16)
-
-# Each tree's bytes, with the encoding, position and feature count that they were made for.
-_encoded_trees: weakref.WeakKeyDictionary[Tree, tuple[tuple[str, int, int], bytes]] = weakref.WeakKeyDictionary()
 
 
 class FormatVersionError(ModelError):
@@ -60,28 +56,14 @@ def dump_pieces(model: Model, file_format: str) -> list[bytes]:
     """The file in pieces. Each tree is encoded only once, however often a growing model is saved."""
     if file_format not in ENCODINGS:
         raise ParameterError(f"The format of a model must be 'json' or 'ubj', not {file_format!r}.")
-    encoding = ENCODINGS[file_format]
-    head, has_trees, tail = encoding.encode(_write_document(model)).partition(_TREES)
-    pieces = [head]
-    if has_trees:
-        features = model.schema.feature_count
-        trees = [_tree_bytes(tree, (file_format, position, features)) for position, tree in enumerate(model.trees)]
-        pieces += [encoding.list_start(len(trees)), *trees, encoding.list_end, tail]
+    head, has_trees, tail = ENCODINGS[file_format].encode(_write_document(model)).partition(_TREES)
+    trees = tree_list_pieces(model.trees, file_format, model.schema.feature_count) if has_trees else []
+    pieces = [head, *trees, tail]
     checksum = xxhash.xxh3_128()
     for piece in pieces:
         checksum.update(piece)
     pieces[0] = head.replace(_BLANK_CHECKSUM.encode(), checksum.hexdigest().encode(), 1)
     return pieces
-
-
-def _tree_bytes(tree: Tree, place: tuple[str, int, int]) -> bytes:
-    known = _encoded_trees.get(tree)
-    if known is None or known[0] != place:
-        file_format, position, features = place
-        encoding = ENCODINGS[file_format]
-        separator = encoding.separator if position else b""
-        known = _encoded_trees[tree] = (place, separator + encoding.encode(write_tree(tree, position, features)))
-    return known[1]
 
 
 def _write_document(model: Model) -> Document:
@@ -170,8 +152,8 @@ def _refuse_other_files(data: bytes) -> None:
 def _verify(data: bytes, stored: str | None) -> Literal["sound", "absent", "bad"]:
     if stored is None:
         return "absent"
-    # Editors add a last newline.
-    blanked = data.rstrip().replace(stored.encode(errors="replace"), _BLANK_CHECKSUM.encode(), 1)
+    as_saved = data.removeprefix(codecs.BOM_UTF8).rstrip()  # editors add a byte-order mark and a last newline
+    blanked = as_saved.replace(stored.encode(errors="replace"), _BLANK_CHECKSUM.encode(), 1)
     return "sound" if xxhash.xxh3_128_hexdigest(blanked) == stored else "bad"
 
 

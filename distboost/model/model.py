@@ -13,6 +13,8 @@ from distboost.params import Params
 
 # Attributes with this prefix are distboost's own, and are hidden from users.
 OWN_PREFIX = "distboost."
+# The rounds after which a linear model met its `tolerance`.
+CONVERGED = OWN_PREFIX + "converged"
 
 
 @dataclass(eq=False)

@@ -9,10 +9,10 @@ from numpy import uint32, uint64
 
 from distboost.data.batch import SparseRows
 from distboost.jit import formula, lean_kernel, routine
+from distboost.machine import address, prefetch
 from distboost.model.rows import Values, frozen, row_count
 from distboost.model.tree import CATEGORY_LIMIT
 from distboost.model.treetop import VECTOR_ROWS, cross_top
-from distboost.machine import address, prefetch
 
 # What a column of keys holds. Its number is three times its feature, plus this.
 MISSING_RIGHT, MISSING_LEFT, CODES = 0, 1, 2

@@ -59,7 +59,9 @@ class Peer(NamedTuple):
     matrix: xgboost.DMatrix
 
     def ours(self):
-        return db.Booster(model_file=self.theirs.save_raw())
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*gblinear. is deprecated")
+            return db.Booster(model_file=self.theirs)
 
     def document(self):
         return json.loads(self.theirs.save_raw("json"))

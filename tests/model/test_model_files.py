@@ -17,7 +17,7 @@ from tests.model.peers import assert_close, booster_part, cases, load_document, 
 from tests.model.reference import model_of, random_rows, random_tree
 from tests.oracle import XGBOOST_34, needs_xgboost_34
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:.*WARNING. /workspace")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*gblinear. is deprecated")
 
 
 def in_xgboost(data):
@@ -201,9 +201,9 @@ def test_after_xgboost_edits_a_model_only_its_fields_are_believed():
     )
 
 
-def test_the_checksum_notices_one_digit_but_not_a_last_newline():
+def test_the_checksum_notices_one_digit_but_not_an_editors_additions():
     saved = dumps(peer("plain").ours().model, "json")
-    assert read(saved + b"\r\n").checksum == "sound"
+    assert read(b"\xef\xbb\xbf" + saved + b"\r\n").checksum == "sound"
     assert read(saved.replace(b'"sum_hessian":[400', b'"sum_hessian":[401', 1)).checksum == "bad"
     assert read(bytes(peer("plain").theirs.save_raw())).checksum == "absent"
 
@@ -216,12 +216,13 @@ def test_a_later_format_version_is_refused(monkeypatch):
         loads(saved)
 
 
-def test_a_growing_model_encodes_each_tree_once():
-    model = peer("plain").ours().model
-    before = dump_pieces(model, "ubj")
-    model.add_round([peer("deep").ours().model.trees[0]], [0])
-    after = dump_pieces(model, "ubj")
-    assert all(old is new for old, new in zip(before[2:7], after[2:7], strict=True))
-    tail = model.select_rounds(range(3, 6))
-    assert loads(dumps(tail, "ubj")).rounds == 3
-    assert dump_pieces(model, "ubj") == after
+@pytest.mark.parametrize("kind", ["json", "ubj"])
+def test_a_growing_model_encodes_each_tree_once(kind):
+    model, other = peer("plain").ours().model, peer("deep").ours().model.trees[0]
+    old_trees = max(dump_pieces(model, kind), key=len)
+    model.add_round([other], [0])
+    assert any(piece is old_trees for piece in dump_pieces(model.copy(), kind))
+    swapped = dataclasses.replace(model, trees=[*model.trees[:2], other, *model.trees[3:]])
+    for version in (model, model.select_rounds(range(3)), model.select_rounds(range(3, 6)), swapped, model):
+        uncached = dataclasses.replace(version, trees=[dataclasses.replace(tree) for tree in version.trees])
+        assert dumps(version, kind) == dumps(uncached, kind)
