@@ -47,6 +47,15 @@ def _updater_conflicts(params: Declared) -> Iterator[str]:
 
 
 def _method_conflicts(params: Declared) -> Iterator[str]:
+    if params.booster == "dart" and params.process_type == "update":
+        yield "process_type=update needs booster=gbtree, not dart, whose later rounds reweight the earlier ones."
+    if params.boosting_step == "gradient":
+        if any(sign for _, sign in params.monotone_constraints):
+            yield "boosting_step=gradient cannot keep monotone_constraints."
+        if params.sampling_method != "uniform":
+            yield "sampling_method=gradient_based needs boosting_step=newton, since it draws rows by their hessians."
+        if "refresh" in params.updater or params.process_type == "update":
+            yield "updater=refresh and process_type=update need boosting_step=newton."
     if params.multi_strategy == "multi_output_tree" and params.tree_method != "hist":
         yield f"multi_strategy=multi_output_tree needs tree_method=hist, not {params.tree_method}."
     if params.tree_method == "exact":

@@ -11,6 +11,7 @@ import xxhash
 
 from distboost import files
 from distboost.booster import Booster
+from distboost.boosters.needs import check_update
 from distboost.callback.stopping import EarlyStopping
 from distboost.checkpoint.series import Series
 from distboost.checkpoint.state import ATTRIBUTE, Recipe
@@ -20,7 +21,7 @@ from distboost.data.schema import Schema
 from distboost.errors import ParameterError
 from distboost.metrics.registry import make_metric
 from distboost.model.format import dumps
-from distboost.model.model import Model
+from distboost.model.model import CONVERGED, Model
 from distboost.objectives.registry import make_objective
 from distboost.params import GivenParams, Params
 from distboost.params.kinds import POSITIVE, integer
@@ -84,8 +85,8 @@ class Request:
                 raise ParameterError(f"{name} must be a function, not {function!r}.")
         if params.num_class > 1 and not params.objective.startswith("multi:") and self.objective is None:
             raise ParameterError(f"num_class={params.num_class} needs a multi: objective, not {params.objective}.")
-        if params.process_type == "update" and self.base is None:
-            raise ParameterError("process_type=update needs the model to update, as xgb_model.")
+        if params.process_type == "update":
+            check_update(self.base, self.rounds)
         for name in params.eval_metric:
             make_metric(name, make_objective(params))
         self._check_stopping()
@@ -157,7 +158,7 @@ def read_base(xgb_model: Any) -> tuple[Model | None, files.AnyPath | None]:
         return None, None
     model = Booster(model_file=xgb_model).model
     # These describe the run that made the model. An old best round would hide the new ones from prediction.
-    for name in (ATTRIBUTE, "best_iteration", "best_score"):
+    for name in (ATTRIBUTE, CONVERGED, "best_iteration", "best_score"):
         model.attributes.pop(name, None)
     return model, xgb_model if isinstance(xgb_model, str | os.PathLike) else None
 

@@ -92,8 +92,11 @@ class Session:
         if checkpoint:
             # The checkpoint's own parameters have any schedule's changes, and all that was inferred from the data.
             params, model = checkpoint.model.params.updated(params.runtime(), warn=False), checkpoint.model
-        custom = request.objective is not None
-        return Run(request.workers, params, request.data, request.evals, model, custom_objective=custom)
+        custom, updating = request.objective is not None, None
+        if model is not None and params.process_type == "update":
+            model, updating = model.select_rounds(range(0)), model
+        data = request.data, request.evals
+        return Run(request.workers, params, *data, model, custom_objective=custom, updating=updating)
 
     def _prepare(self, checkpoint: Checkpoint | None, evals_log: EvalsLog, stack: ExitStack) -> None:
         """Make the callbacks ready. The files of an earlier run are touched last, when nothing can be refused."""
@@ -105,7 +108,7 @@ class Session:
         evals_log.clear()
         evals_log.update(self._history.evals_log())
         self._runner = CallbackRunner([], evals_log)
-        stack.callback(lambda: self._summary.finish(run, self._history, self._runner, self._saver, request.rounds))
+        stack.push(lambda kind, error, traceback: self._sum_up(error))
         self._summary.start(run, request.rounds + self._history.first_round, checkpoint)
         if request.saving:
             self._saver = stack.enter_context(self._make_saver(request.saving, checkpoint))
@@ -157,6 +160,11 @@ class Session:
             return model
 
         return Saver(saving.store, saving.period, snapshot, run.model.rounds, checkpoint.path if checkpoint else None)
+
+    def _sum_up(self, error: BaseException | None) -> None:
+        self._summary.finish(self._run, self._history, self._runner, self._saver, self._request.rounds)
+        if error is not None:
+            self._summary.end(error)  # now, since SIGKILL may come while the workers are being released
 
     def _save_finished_rounds(self) -> None:
         history = self._history

@@ -33,6 +33,7 @@ class Summary(AbstractContextManager):
         self._path = path
         self._began = time.perf_counter()
         self._open = ExitStack()
+        self._ended = False
         self._fields = {} if target is None else target
         self._fields.clear()
         self._fields.update(stopped="running", error=None, rounds=None, resumed_from=None)
@@ -77,6 +78,13 @@ class Summary(AbstractContextManager):
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        self.end(error)
+
+    def end(self, error: BaseException | None) -> None:
+        """Only the first call counts."""
+        if self._ended:
+            return
+        self._ended = True
         if isinstance(error, KeyboardInterrupt | SystemExit):
             self._fields["stopped"] = "interrupted"
         elif error is not None:

@@ -276,3 +276,11 @@ def test_the_time_limit_stops_cleanly_and_retries_finish_the_run(series):
         model = run(3, max_time=1e-9, resume=True, summary=summary, **series)
     assert [summary["stopped"] for summary in summaries] == ["max_time", "max_time", "completed"]
     assert raw(model) == raw(run(3))
+
+
+def test_an_update_of_a_model_resumes_and_the_result_takes_new_rounds(series):
+    options = {"params": {"process_type": "update", "updater": "refresh"}, "data": matrix(seed=2), "xgb_model": run(12)}
+    run(12, callbacks=[At(7)], **options, **series)
+    refreshed = run(12, resume=True, **options, **series)
+    assert raw(refreshed) == raw(run(12, **options))
+    assert run(2, xgb_model=refreshed).num_boosted_rounds() == 14
