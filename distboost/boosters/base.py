@@ -24,6 +24,8 @@ class Context:
     cuts: Cuts
     packing: Packing
     feature_weights: np.ndarray | None
+    custom_objective: bool
+    updating: Model | None  # for `process_type=update`: the model whose trees are revised
 
 
 class Method(ABC):

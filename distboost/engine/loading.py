@@ -106,9 +106,10 @@ class Store:
                 return self._use(loaded)
         return self._add(describe(matrix, self._cluster.scan, training.dataset.schema), content, training)
 
-    def check_memory(self, outputs: int) -> int:
+    def check_memory(self, outputs: int, bytes_per_value: int) -> int:
         """Refuse what cannot fit before it is loaded. Returns the estimate for all sets in use."""
         sizes = {loaded: estimate_bytes(loaded.dataset, outputs) for loaded in self.in_use}
+        sizes[self.in_use[0]] += bytes_per_value * self.in_use[0].dataset.entries
         needed, group = (
             sum(size for loaded, size in sizes.items() if not loaded.fingerprint),
             self._cluster.dispatcher.group,

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from distboost.boosters import needs
 from distboost.boosters.base import Context, Method
 from distboost.boosters.registry import make_method
 from distboost.data.matrix import DMatrix
@@ -36,7 +37,8 @@ _CUSTOM_BASE_SCORE = 0.5
 class Run:
     """Loads the data, then adds rounds and evaluates them. Each step is repeated if a worker is lost during it.
 
-    `model` is extended in place. With a `fold`, the sets evaluated are its "train" and "test" rows.
+    `model` is extended in place. With a `fold`, the sets evaluated are its "train" and "test" rows. With
+    `process_type=update`, the rounds are those of `updating`, revised.
     """
 
     model: Model
@@ -51,12 +53,14 @@ class Run:
         *,
         custom_objective: bool = False,
         fold: Fold | None = None,
+        updating: Model | None = None,
     ) -> None:
         train.check_trainable(params.max_bin)
         self.seconds = {"load": 0.0, "boost": 0.0, "evaluate": 0.0}
         self._owns_workers = workers is None
         self._custom_objective = custom_objective
-        self._max_bin = params.max_bin
+        self._updating = updating
+        self._max_bin = needs.bins_to_load(params)
         self._generation = -1
         self._first_round: int | None = None
         with self._timed("load"):
@@ -65,6 +69,7 @@ class Run:
             self._store = Store(self._cluster, reusable=workers is not None)
             try:
                 with self._cluster.workers.lock:
+                    needs.check_workers(params, self.worker_count)
                     self._find_sets(train, evals, fold, model)
                     self._start(params, model)
             except BaseException:
@@ -134,6 +139,7 @@ class Run:
 
     def _start(self, params: Params, model: Model | None) -> None:
         dataset = self._sets[0].loaded.dataset
+        needs.check_features(params, dataset.schema)
         params = params.for_features(dataset.schema.feature_names, dataset.schema.feature_count)
         params = with_classes(params, dataset.schema.class_names)
         self._use(params)
@@ -145,7 +151,7 @@ class Run:
         for rows in self._sets:
             checks.check_shapes(rows, self._sets[0], self._outputs)
         base_score = checks.given_base_score(params, self._outputs)
-        self.estimated_bytes = self._store.check_memory(self._outputs)
+        self.estimated_bytes = self._store.check_memory(self._outputs, needs.bytes_per_value(params, dataset.sparse))
         if base_score is None and model is not None:
             base_score = model.base_score
         params, base_score = self._cluster.attempt(lambda: self._read_labels(params, base_score))
@@ -194,8 +200,9 @@ class Run:
         if {**before, "eta": 0} == {**after, "eta": 0}:
             self._params = self.model.params
             return
-        if self.model.params.max_bin != self._max_bin:
-            raise ParameterError("max_bin cannot change during training, since the rows are already binned.")
+        if needs.bins_to_load(self.model.params) != self._max_bin:
+            raise ParameterError("max_bin and tree_method cannot change during training: the rows are already binned.")
+        needs.check_workers(self.model.params, self.worker_count)
         self.model.params = resolve_params(self.model.params, self._spreads[0])
         self._use(self.model.params)
         self._method = self._make_method()
@@ -203,7 +210,8 @@ class Run:
     def _make_method(self) -> Method:
         matrix, loaded = self._sets[0].matrix, self._sets[0].loaded
         data = loaded.dataset.rows, loaded.cuts, loaded.packing, matrix.feature_weights
-        return make_method(Context(self.model, self._shards, self._spreads[0], *data))
+        mode = self._custom_objective, self._updating
+        return make_method(Context(self.model, self._shards, self._spreads[0], *data, *mode))
 
     def _boost(self, custom: Callable[..., Any] | None) -> None:
         model, training, objective = self.model, self._spreads[0], self._objective

@@ -31,7 +31,7 @@ def bin_block(
     tables, rows = make_tables(cuts, packing), block.rows
     byte_columns = np.zeros((column_count(packing, BYTE), rows), np.uint8)
     wide_columns = np.zeros((column_count(packing, WIDE), rows), np.uint16)
-    byte_rows = _aligned_rows(rows if histograms else 0, len(byte_columns))
+    byte_rows = aligned_rows(rows if histograms else 0, len(byte_columns))
     sparse, has_sparse_store = SparseBinner(tables, byte_columns, wide_columns), SPARSE in packing.store
     arrays: dict[str, np.ndarray] = {}
     first = fingerprint = 0
@@ -64,7 +64,7 @@ def padded_width(columns: int) -> int:
     return next((width for width in widths if 6 * (width - columns) <= columns), columns)
 
 
-def _aligned_rows(rows: int, columns: int) -> np.ndarray:
+def aligned_rows(rows: int, columns: int) -> np.ndarray:
     width = padded_width(columns)
     memory = np.zeros(rows * width + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE

@@ -11,20 +11,20 @@ SPARSE_SHARE = 0.2
 
 def training_packing(cuts: Cuts, present: np.ndarray, rows: int, sparse: bool) -> Packing:
     radix = np.maximum(np.diff(cuts.starts) + (present < rows), 1)
-    return _pack(radix, sparse & (present < SPARSE_SHARE * rows), bundle=True)
+    return pack(radix, sparse & (present < SPARSE_SHARE * rows), bundle=True)
 
 
 def evaluation_packing(cuts: Cuts, packing: Packing) -> Packing:
     """A packing for other rows than the training set's: no bundles, and room for missing and beyond values."""
     bins = np.diff(cuts.starts)
-    return _pack(np.where(bins > 0, bins + 2, 1), packing.store == SPARSE, bundle=False)
+    return pack(np.where(bins > 0, bins + 2, 1), packing.store == SPARSE, bundle=False)
 
 
 def column_count(packing: Packing, store: int) -> int:
     return int(packing.column[packing.store == store].max(initial=-1)) + 1
 
 
-def _pack(radix: np.ndarray, sparse: np.ndarray, *, bundle: bool) -> Packing:
+def pack(radix: np.ndarray, sparse: np.ndarray, *, bundle: bool) -> Packing:
     store = np.where(sparse, SPARSE, np.where(radix > BYTE_CODES, WIDE, BYTE)).astype(np.uint8)
     column, stride = np.zeros(len(radix), np.int32), np.ones(len(radix), np.int32)
     # A feature with one possible bin needs no room: any byte column gives it, as the code modulo 1.

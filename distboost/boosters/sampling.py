@@ -1,0 +1,36 @@
+"""`sampling_method=gradient_based`: rows with large gradients are likelier to be drawn, and count for less."""
+
+import functools
+
+import numpy as np
+
+from distboost.errors import DataError
+from distboost.shard.dispatch import Shards
+from distboost.shard.partition import RowSample
+from distboost.shard.sampling import draw_by_size, tally_sizes
+
+_SMALLEST_SIZE = float(np.finfo(np.float32).smallest_subnormal)
+
+
+def sample_by_gradient(shards: Shards, outputs: slice, sample: RowSample, rows: int) -> np.ndarray:
+    """Fill the stand-ins' gradients, and return their largest magnitudes."""
+    certain = certain_size(np.sum(shards.map(tally_sizes, outputs), axis=0), max(int(rows * sample.rate), 1))
+    largest = functools.reduce(np.maximum, shards.map(draw_by_size, outputs, sample.key, certain))
+    if not largest.max() < np.inf:
+        raise DataError("The gradients are too large for sampling_method=gradient_based. Scale down the labels.")
+    return largest
+
+
+def certain_size(tally: np.ndarray, wanted: int) -> float:
+    """The size from which a row is always drawn, such that the rows' chances add up to `wanted`.
+
+    A class stands for its rows by their mean. That changes the expected count very slightly, and biases nothing.
+    """
+    counts, bit_sums = tally[tally[:, 0] > 0].T
+    if counts.sum() <= wanted:
+        return _SMALLEST_SIZE
+    means = (bit_sums // counts).astype(np.uint32).view(np.float32).astype(np.float64)
+    # If the classes above one were certain, it and the smaller ones would supply the rest. Each such guess is too high
+    # or right, since a chance is at most 1 and at most in proportion to the size.
+    supplied, rest = np.cumsum(means * counts), wanted - (counts.sum() - np.cumsum(counts))
+    return float((supplied[rest > 0] / rest[rest > 0]).min())
