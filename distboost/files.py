@@ -201,7 +201,8 @@ def _local_output(path: Path) -> Iterator[IO[bytes]]:
     path = path.resolve()  # write through a link rather than over it
     partial = _beside(path)
     try:
-        with partial.open("xb") as stream:
+        # A large buffer, since each write to the disk hands over the GIL, and a model comes in thousands of pieces.
+        with partial.open("xb", buffering=1 << 19) as stream:
             with suppress(FileNotFoundError):
                 partial.chmod(stat.S_IMODE(path.stat().st_mode))  # a private file stays private
             yield stream
