@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import psutil
 
 _SAMPLE_SECONDS = 0.02
-_SAMPLES_PER_CENSUS = 50
+_SAMPLES_PER_CENSUS = 25
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Meter:
 
             self._compiled = self._compiles.enter_context(event.install_recorder("numba:compile")).buffer
         self._processes = _family()
-        self._idle = self._peak = _resident(self._processes)
+        self._idle, self._peak = _resident(self._processes), 0
         self._sampler = threading.Thread(target=self._sample)
         self._sampler.start()
         self.start = time.perf_counter()
@@ -61,11 +61,11 @@ class Meter:
             samples += 1
             if samples % _SAMPLES_PER_CENSUS == 0:
                 self._processes = _family()
-            self._peak = max(self._peak, _resident(self._processes))
+            self._peak = max(self._peak, _growth(self._idle, _resident(self._processes)))
 
     def measures(self, first_round=None):
         """Given the time at which the first round began, the time is also split there."""
-        found = {"seconds": self.end - self.start, "memory_mb": (self._peak - self._idle) / 1e6}
+        found = {"seconds": self.end - self.start, "memory_mb": self._peak / 1e6}
         if first_round is not None:
             found |= {"binning": first_round - self.start, "boosting": self.end - first_round}
         return found | ({"compiled": True} if self._compiled else {})
@@ -76,11 +76,16 @@ def _family():
 
 
 def _resident(processes):
-    """Pages that processes may share, such as libraries and Ray's object store, count for their largest user only."""
-    private = most_shared = 0
+    """The private bytes by process id. Shared pages, such as Ray's object store, count for their largest user only."""
+    held = {"shared": 0}
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             memory = process.memory_info()
             shared = getattr(memory, "shared", 0)
-            private, most_shared = private + memory.rss - shared, max(most_shared, shared)
-    return private + most_shared
+            held[process.pid], held["shared"] = memory.rss - shared, max(held["shared"], shared)
+    return held
+
+
+def _growth(before, now):
+    """A process that ends or shrinks does not offset what the others take."""
+    return sum(max(0, size - before.get(holder, 0)) for holder, size in now.items())

@@ -9,6 +9,7 @@ _COLUMNS = {
     "binning": ("Binning, s", "{:.2f}"),
     "boosting": ("Boosting, s", "{:.2f}"),
     "seconds": ("Total, s", "{:.2f}"),
+    "row_us": ("Microseconds a row", "{:.1f}"),
     "over_threads": ("Over threads", "{:+.0%}"),
     "memory_mb": ("Peak memory, MB", "{:,.0f}"),
     "bytes_per_cell": ("Bytes a cell", "{:.2f}"),
@@ -28,7 +29,7 @@ def markdown(results):
     lines = [
         "# Benchmark results",
         "",
-        f"{setup['threads']} cores of {setup['processor']}. Rows are {setup['scale']:g} times those in the titles. "
+        f"{setup['processor']}, cores used: {setup['threads']}. Rows are {setup['scale']:g} times those in the titles. "
         "Figures are medians over the runs.",
         ", ".join(f"{name} {number}" for name, number in results.versions.items()) + ".",
     ]
@@ -44,25 +45,27 @@ def describe(measures):
 
 
 def _summary(cases):
-    ratios = [speedups(cases, "seconds"), speedups(cases, "boosting")]
-    if not ratios[0]:
-        return []
-    rows = [[title, *(_times(ratio.get(title)) for ratio in ratios), _loss_gap(cases[title])] for title in ratios[0]]
-    if len(rows) > 1:
-        rows.append(["**Geometric mean**", *(_times(ratio and geometric_mean(ratio.values())) for ratio in ratios), ""])
-    return [
-        *_table(["Case", "Speed-up on the fastest peer", "Boosting alone", "Test loss over XGBoost's"], rows, 1),
-        "",
-    ]
+    columns = {
+        "Speed-up on the fastest peer": _speedups(cases, "seconds"),
+        "Boosting alone": _speedups(cases, "boosting"),
+        "Test loss over XGBoost's": _loss_gaps(cases),
+    }
+    columns = {header: cells for header, cells in columns.items() if cells}
+    titles = dict.fromkeys(title for cells in columns.values() for title in cells)
+    rows = [[title, *(cells.get(title, "") for cells in columns.values())] for title in titles]
+    return [*_table(["Case", *columns], rows, 1), ""] if rows else []
 
 
-def _times(ratio):
-    return f"{ratio:.2f}x" if ratio else ""
+def _speedups(cases, measure):
+    ratios = speedups(cases, measure)
+    if len(ratios) > 1:
+        ratios["**Geometric mean**"] = geometric_mean(ratios.values())
+    return {title: f"{ratio:.2f}x" for title, ratio in ratios.items()}
 
 
-def _loss_gap(contenders):
-    ours, theirs = (contenders.get(name, {}).get("loss") for name in (OURS, "xgboost"))
-    return f"{ours / theirs - 1:+.2%}" if ours and theirs else ""
+def _loss_gaps(cases):
+    losses = {title: [found.get(name, {}).get("loss") for name in (OURS, "xgboost")] for title, found in cases.items()}
+    return {title: f"{ours / theirs - 1:+.2%}" for title, (ours, theirs) in losses.items() if ours and theirs}
 
 
 def _details(cases):

@@ -1,11 +1,15 @@
 """A suite is a function of the scale and the threads that yields its cases."""
 
+from benchmarks import prediction
 from benchmarks.suites import arrays, files, kernel, scaling, startup
 
 SUITES = {
     "training": arrays.training,
     "methods": arrays.methods,
     "cv": arrays.cross_validation,
+    "prediction": prediction.batches,
+    "one-row": prediction.single_rows,
+    "shap": prediction.explanations,
     "backends": arrays.backends,
     "files": files.files,
     "ray-train": files.ray_train,

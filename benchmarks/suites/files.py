@@ -119,7 +119,8 @@ def _fit_with_ray_train(params, count, folder, rounds, path):
             train_on_worker,
             datasets={"train": ray.data.read_parquet(str(folder))},
             # Workers that reserved every core would leave none for Ray Data, and wait for ever.
-            scaling_config=ray.train.ScalingConfig(num_workers=count, resources_per_worker={"CPU": 0}),
+            # Ray insists that they reserve something.
+            scaling_config=ray.train.ScalingConfig(num_workers=count, resources_per_worker={"CPU": 0, "memory": 1e6}),
             run_config=ray.train.RunConfig(storage_path=storage),
         )
         RayTrainReportCallback.get_model(trainer.fit().checkpoint).save_model(path)
