@@ -29,7 +29,7 @@ def inspect(model: str, as_json: bool) -> None:
         raise ModelError(f"The checksum of {files.shown(model)} does not match.")
 
 
-@click.command()
+@click.command(short_help="Write an HTML page about a model.")
 @click.argument("model")
 @click.option("--output", "-o", metavar="FILE.html", help="Default: MODEL's path with .html added.")
 def report(model: str, output: str | None) -> None:

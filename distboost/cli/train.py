@@ -42,7 +42,9 @@ WATCHING = Section(
 
 
 @click.command(
-    cls=Command, sections=[sections.TRAINING_COLUMNS, sections.READING, sections.CLUSTER, CHECKPOINTS, WATCHING]
+    cls=Command,
+    sections=[sections.TRAINING_COLUMNS, sections.READING, sections.CLUSTER, CHECKPOINTS, WATCHING],
+    short_help="Train a model.",
 )
 @sections.data_argument
 @click.option("--output", "-o", metavar="MODEL", help="The model file: JSON if its name ends in .json, else UBJSON.")

@@ -4,22 +4,33 @@ import click
 
 import distboost as db
 from distboost.cli import sections
-from distboost.cli.command import Command, Values
+from distboost.cli.command import Command, Section, Values, option
 from distboost.cli.config import config_option
 from distboost.cli.inputs import describe_data, make_workers, read_params
 from distboost.cli.printing import echo_table, show
 
+FOLDS = Section(
+    "Folds (queries always stay whole)",
+    "folding",
+    [
+        option("--nfold", "--folds", type=click.IntRange(min=2), metavar="N", help="How many. Default: 3."),
+        option("--stratified", is_flag=True, default=None, help="Give each fold the same share of each class."),
+        option("--shuffle/--no-shuffle", default=None, help="Deal at random, which is the default, or in order."),
+        option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="For the dealing. Default: 0."),
+        option("--group-by", metavar="COLUMN", help="Keep rows with the same value in one fold."),
+        option("--fold-column", metavar="COLUMN", help="Make a fold of each value."),
+    ],
+)
 
-@click.command(cls=Command, sections=[sections.TRAINING_COLUMNS, sections.READING, sections.CLUSTER])
+
+@click.command(
+    cls=Command,
+    sections=[FOLDS, sections.TRAINING_COLUMNS, sections.READING, sections.CLUSTER],
+    short_help="Cross-validate a set of parameters.",
+)
 @sections.data_argument
 @sections.rounds_option
 @sections.params_option
-@click.option(
-    "--nfold", "--folds", type=click.IntRange(min=2), default=3, show_default=True, metavar="N", help="Folds."
-)
-@click.option("--stratified", is_flag=True, help="Give each fold the same share of each class.")
-@click.option("--shuffle/--no-shuffle", default=True, help="Deal rows to folds at random (the default), or in order.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="For dealing the rows.")
 @sections.stopping_option
 @config_option
 @sections.json_option
@@ -28,19 +39,31 @@ def cv(
     data: tuple[str, ...],
     rounds: int,
     params: tuple[tuple[str, str], ...],
+    early_stopping_rounds: int | None,
     as_json: bool,
+    folding: Values,
     reading: Values,
     cluster: Values,
-    **folding: int | bool | None,
 ) -> None:
     """Cross-validate on DATA, and print each metric's mean and deviation over the folds, round by round.
 
-    Queries stay whole. After early stopping, the table ends at the best round.
+    After early stopping, the table ends at the best round. The column of --group-by or --fold-column is no feature.
     """
     given = read_params(params)
-    matrix = describe_data(data, reading)
+    if "fold_column" in folding and len(folding) > 1:
+        raise click.UsageError("--fold-column settles the folds, so it takes no other option about them.")
+    if "group_by" in folding and folding.get("stratified"):
+        raise click.UsageError("Stratified folds would cut the groups of --group-by apart.")
+    from distboost.cli.folding import Progress, folds_by_column
+
+    column = folding.get("fold_column", folding.get("group_by"))
+    matrix = describe_data(data, reading if column is None else reading | {"drop": [*reading.get("drop", ()), column]})
     with make_workers(cluster, given) as workers:
-        table = db.cv(given, matrix, rounds, as_pandas=False, workers=workers, **folding)
+        if column is not None:
+            grouping = {"nfold": 3, "seed": 0, "shuffle": True} | folding if "group_by" in folding else None
+            folding = {"folds": folds_by_column(matrix, column, workers, grouping)}
+        watching: Values = {"early_stopping_rounds": early_stopping_rounds, "callbacks": [Progress(rounds)]}
+        table = db.cv(given, matrix, rounds, as_pandas=False, workers=workers, **watching, **folding)
     show(table, _show_table, as_json)
 
 

@@ -12,6 +12,7 @@ from distboost.data.spread import ScoredRows
 from distboost.engine.checks import check_labels
 from distboost.engine.cluster import Cluster, new_key
 from distboost.errors import ClusterError, DataError
+from distboost.metrics.base import evaluate_all
 from distboost.metrics.registry import make_metric
 from distboost.model.model import Model
 from distboost.model.predict import add_margins
@@ -31,8 +32,9 @@ def evaluate_model(model: Model, matrix: DMatrix, workers: Workers) -> dict[str,
 
     def measure() -> dict[str, float]:
         spread = _score(cluster, key, dataset, model)
-        check_labels(spread, objective, dataset.locate)
-        return {metric.name: metric.evaluate(spread) for metric in metrics}
+        for metric in metrics:
+            check_labels(spread, metric, dataset.locate)
+        return {metric.name: value for metric, value in zip(metrics, evaluate_all(metrics, spread), strict=True)}
 
     try:
         return cluster.attempt(measure)

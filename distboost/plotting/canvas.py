@@ -18,5 +18,5 @@ def booster_of(model: Any) -> Booster:
     """The model itself, or the one inside a fitted estimator."""
     booster = model.get_booster() if hasattr(model, "get_booster") else model
     if not isinstance(booster, Booster):
-        raise TypeError(f"expected a Booster or a fitted estimator, not {type(model).__name__}")
+        raise TypeError(f"Expected a Booster or a fitted estimator, not {type(model).__name__}.")
     return booster

@@ -39,7 +39,7 @@ def plot_importance(
     """
     given = booster if isinstance(booster, Mapping) else booster_of(booster).get_score(importance_type=importance_type)
     if not given:
-        raise ModelError("no feature has an importance, since no tree of this model has a split")
+        raise ModelError("No feature has an importance, since no tree of this model has a split.")
     names, scores = zip(*reversed(rank_scores(given)[:max_num_features]), strict=True)
     ax = ax or new_axes(7, min(1.5 + 0.25 * len(names), MAX_INCHES))
     bars = ax.barh(range(len(names)), scores, height=height, **bar_options)
@@ -67,10 +67,10 @@ def plot_learning_curves(
     """
     curves = curves_by_metric(booster)
     if not curves:
-        raise ModelError("there are no learning curves, since the model was trained without evaluation sets")
+        raise ModelError("There are no learning curves, since the model was trained without evaluation sets.")
     metric = metric or list(curves)[-1]
     if metric not in curves:
-        raise ParameterError(f"{metric} was not evaluated; choose from {', '.join(curves)}")
+        raise ParameterError(f"{metric} was not evaluated; choose from {', '.join(curves)}.")
     ax = ax or new_axes(7, 4.5)
     names = list(curves[metric])
     lines = [ax.plot(rounds, values)[0] for rounds, values in curves[metric].values()]

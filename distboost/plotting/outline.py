@@ -23,9 +23,9 @@ class Node:
 def outline(model: Model, index: int, max_depth: int | None = None) -> list[Node]:
     """The nodes of one tree, each followed by those below it, yes before no. Splits at `max_depth` end their branch."""
     if model.is_linear:
-        raise ModelError("a gblinear model has no trees to draw")
+        raise ModelError("A gblinear model has no trees to draw.")
     if not -len(model.trees) <= index < len(model.trees):
-        raise ModelError(f"there is no tree {index}: the model has {len(model.trees)}, numbered from 0")
+        raise ModelError(f"There is no tree {index}: the model has {len(model.trees)}, numbered from 0.")
     tree = model.trees[index]
     nodes = []
     waiting: list[tuple[int, int | None, int, str]] = [(0, None, 0, "")]

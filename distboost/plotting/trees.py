@@ -29,13 +29,13 @@ def plot_tree(
     `rankdir` is "LR", from left to right, which fits more text, or "TB", from the top down.
     """
     if rankdir not in (None, "LR", "TB"):
-        raise ParameterError(f"rankdir must be 'LR' or 'TB', not {rankdir!r}")
+        raise ParameterError(f"rankdir must be 'LR' or 'TB', not {rankdir!r}.")
     sideways = rankdir != "TB"
     nodes = outline(booster_of(booster).model, tree_idx if num_trees is None else num_trees, max_depth)
     across = _spread(nodes)
     ends, levels = int(max(across.values())) + 1, max(node.depth for node in nodes) + 1
     if ends > MAX_ENDS:
-        raise ModelError(f"this tree has {ends} leaves, and at most {MAX_ENDS} can be drawn: pass max_depth")
+        raise ModelError(f"This tree has {ends} leaves, and at most {MAX_ENDS} can be drawn: pass max_depth.")
     texts = {node.number: _label(node, with_stats) for node in nodes}
     columns, rows = (levels, ends) if sideways else (ends, levels)
     if ax is None:
@@ -87,7 +87,7 @@ def _color(node: Node, yes: str = YES_COLOR, no: str = NO_COLOR) -> str:
 
 
 def _spread(nodes: list[Node]) -> dict[int, float]:
-    """Each node's place across the tree: the ends of the branches one apart, and a parent midway between its children."""
+    """Each node's place across the tree: the branches' ends one apart, and a parent midway between its children."""
     children = defaultdict(list)
     for node in nodes:
         children[node.parent].append(node.number)

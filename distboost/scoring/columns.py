@@ -79,7 +79,9 @@ class Scorer:
         columns = list(zip(self._names(len(values)), map(pa.array, values), strict=True))
         if self.kind == "value" and self.model.schema.class_names:
             own = classes.has_own_probabilities(self.model)
-            columns += [("class", self._classes(numbers if own else classes.probabilities(self.model, numbers))[0])]
+            columns += [
+                ("predicted_class", self._classes(numbers if own else classes.probabilities(self.model, numbers))[0])
+            ]
         return columns
 
     def _classes(self, chances: np.ndarray) -> list[pa.Array]:

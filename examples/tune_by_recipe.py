@@ -1,0 +1,53 @@
+"""The usual recipe for tuning boosted trees, on one set of workers that bins the data once.
+
+Find the rounds by cross-validation; search the parameters group by group; then lower eta and find the rounds again.
+"""
+
+import itertools
+
+from flights import LABEL, load_flights
+
+import distboost as db
+
+START = {"objective": "binary:logistic", "eval_metric": "auc", "eta": 0.3, "subsample": 0.8, "colsample_bytree": 0.8}
+STAGES = [
+    {"max_depth": [4, 6, 8], "min_child_weight": [1, 20]},
+    {"gamma": [0, 1, 5]},
+    {"subsample": [0.6, 0.8, 1], "colsample_bytree": [0.6, 0.8, 1]},
+    {"alpha": [0, 1, 10], "lambda": [1, 10]},
+]
+FINAL_ETA = 0.1
+SCORE = "test-auc-mean"
+
+
+def tune(data, workers, stages=STAGES, most_rounds=1000):
+    """The parameters and the rounds to train with, and their cross-validated score."""
+
+    def cross_validate(params, rounds, **stopping):
+        return db.cv(params, data, rounds, nfold=3, stratified=True, as_pandas=False, workers=workers, **stopping)[
+            SCORE
+        ]
+
+    def find_rounds(params):
+        scores = cross_validate(params, most_rounds, early_stopping_rounds=20)
+        print(f"eta {params['eta']}: {len(scores)} rounds, AUC {scores[-1]:.4f}")
+        return len(scores), scores[-1]
+
+    params = dict(START)
+    rounds, _ = find_rounds(params)
+    for grid in stages:
+        choices = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+        scores = [cross_validate(params | choice, rounds)[-1] for choice in choices]
+        best = choices[scores.index(max(scores))]
+        print(f"{best}: AUC {max(scores):.4f}")
+        params |= best
+    params["eta"] = FINAL_ETA
+    return params, *find_rounds(params)
+
+
+if __name__ == "__main__":
+    flights = db.DMatrix(load_flights(), label=LABEL)
+    with db.Workers("threads") as workers:  # or "processes", or "ray"
+        params, rounds, _ = tune(flights, workers)
+        model = db.train(params, flights, rounds, workers=workers)
+    print(f"Trained {model.num_boosted_rounds()} rounds with {params}")
