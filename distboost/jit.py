@@ -18,6 +18,8 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 from numba.core import caching
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.extending import register_jitable
@@ -44,16 +46,43 @@ def lean_kernel(function: Function) -> Callable[..., Any]:
 
 def formula(function: Function) -> Function:
     """Mark a small function that kernels inline. It allocates nothing, and remains callable as plain Python."""
-    return cast(Function, register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function))
+    return cast(Function, register_jitable(forceinline=True, **_FRAGMENT_OPTIONS)(function))
 
 
 def routine(function: Function) -> Function:
     """Like `formula`, for a function too long to inline everywhere."""
-    return cast(Function, register_jitable(_nrt=False, **_OPTIONS)(function))
+    return cast(Function, register_jitable(**_FRAGMENT_OPTIONS)(function))
 
 
 def _compile(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     return _Kernel(function, targetoptions={"nopython": True, "nogil": True, **_OPTIONS, **options})
+
+
+class _Fragment(JITCodeLibrary):
+    """Code that only kernels call. It is optimised and assembled as part of each of them, and not by itself."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _FragmentCompiler(Compiler):
+    """numba would make machine code at every level of nested calls, each time of all the levels below."""
+
+    def compile_extra(self, func: Callable[..., Any]) -> Any:
+        state = self.state
+        state.library = _Fragment(state.targetctx.codegen(), func.__qualname__)
+        state.flags.no_compile = state.flags.no_cpython_wrapper = True
+        result = super().compile_extra(func)
+        # numba finds a function by its entry point, which must be a built-in of its own. This one is never called.
+        entry_point = object().__sizeof__
+        state.targetctx.insert_user_function(entry_point, result.fndesc, [result.library])
+        return result._replace(entry_point=entry_point)
+
+
+_FRAGMENT_OPTIONS = {"_nrt": False, "pipeline_class": _FragmentCompiler, **_OPTIONS}
 
 
 class _Kernel(CPUDispatcher):
@@ -113,7 +142,7 @@ def _announce_compiling() -> None:
 
 @functools.cache
 def cache_directory() -> Path:
-    """`NUMBA_CACHE_DIR` or the user's cache folder; if that is read-only, a folder that lasts as long as the process."""
+    """`NUMBA_CACHE_DIR` or the user's cache folder; if that is read-only, a folder that ends with the process."""
     path = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir()) / "distboost" / f"numba-{numba.__version__}"
     try:
         path.mkdir(parents=True, exist_ok=True)

@@ -3,8 +3,10 @@
 Addresses are plain integers: the histogram loop has no registers to spare for the shapes and strides of arrays.
 """
 
+import math
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
@@ -14,6 +16,13 @@ _PAIR = ir.VectorType(_I64, 2)
 
 yield_processor = types.ExternalFunction("sched_yield", types.int32())
 sleep_microseconds = types.ExternalFunction("usleep", types.int32(types.uint32))
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Zeros that start on a cache line. Like numpy's, they take memory only once they are written."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 @intrinsic
@@ -56,16 +65,19 @@ def load_four_bytes(_: Any, at: Any) -> Any:
 
 
 @intrinsic
-def add_to_bin(_: Any, histogram: Any, position: Any, gradient: Any, hessian: Any) -> Any:
-    """Add to both halves of a bin with one vector addition."""
+def add_to_bin(_: Any, histogram: Any, position: Any, amount: Any) -> Any:
+    """Add an int64 to a bin of that type or, with one vector addition, a tuple of two to a bin of two."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pair = builder.insert_element(ir.Constant(_PAIR, ir.Undefined), args[2], _I32(0))
-        pair = builder.insert_element(pair, args[3], _I32(1))
-        pointer = builder.gep(builder.inttoptr(args[0], _PAIR.as_pointer()), [args[1]])
-        builder.store(builder.add(builder.load(pointer, align=8), pair), pointer, align=8)
+        value = args[2]
+        if isinstance(amount, types.UniTuple):
+            value = ir.Constant(_PAIR, ir.Undefined)
+            for half in range(2):
+                value = builder.insert_element(value, builder.extract_value(args[2], half), _I32(half))
+        pointer = builder.gep(builder.inttoptr(args[0], value.type.as_pointer()), [args[1]])
+        builder.store(builder.add(builder.load(pointer, align=8), value), pointer, align=8)
 
-    return types.void(types.int64, types.int64, types.int64, types.int64), generate
+    return types.void(types.int64, types.int64, amount), generate
 
 
 @intrinsic

@@ -9,7 +9,6 @@ import numpy as np
 import distboost
 from benchmarks.datasets import Data
 from benchmarks.generators import continuous
-from benchmarks.libraries import OURS
 from benchmarks.measure import Case
 
 _MULTIPLICATIONS = 10_000_000
@@ -21,14 +20,16 @@ def kernel(scale, threads):
         data = Data(continuous, rows, features).scaled(scale)
         for every in (1, 4, 32):
             title = f"{rows // 10**6}M x {features}, " + ("all rows" if every == 1 else f"one row in {every}")
-            yield Case(f"{features}-by-{every}", title, {OURS: partial(_measure, data, every)})
+            scales = {"narrow": partial(_measure, data, every, True), "fine": partial(_measure, data, every, False)}
+            yield Case(f"{features}-by-{every}", title, scales)
 
 
-def _measure(data, every):
+def _measure(data, every, narrow):
     from distboost.data.binning import bin_block, plan_binning
     from distboost.data.dataset import describe
     from distboost.jit import lean_kernel
-    from distboost.shard.histogram import build_histogram
+    from distboost.machine import aligned_zeros
+    from distboost.shard.histogram import PACKED_BINS, build_histogram
     from distboost.tree.layout import make_layout
 
     train = data.load("train")
@@ -40,9 +41,9 @@ def _measure(data, every):
 
     rng = np.random.default_rng(0)
     rows = np.flatnonzero(rng.integers(every, size=data.rows) == 0).astype(np.uint32)
-    pairs, units = rng.random(2 * data.rows, np.float32), np.full(2, 2.0**-36)
-    histogram = np.empty((layout.slices[-1], 2), np.int64)
-    build = partial(lean_kernel(build_histogram), bins, layout, rows, pairs, units, histogram)
+    pairs, units = rng.random(2 * data.rows, np.float32), np.full(2, 2.0**-19)
+    histogram, packed = aligned_zeros((layout.slices[-1], 2), np.int64), aligned_zeros((PACKED_BINS,), np.int64)
+    build = partial(lean_kernel(build_histogram), bins, layout, rows, pairs, units, narrow, packed, histogram)
     seconds = _best(build) / (len(rows) * len(layout.byte_columns))
     cycle = _best(partial(lean_kernel(_multiply), 3, _MULTIPLICATIONS)) / (_MULTIPLICATIONS * _MULTIPLY_CYCLES)
     return {"ns": seconds * 1e9, "cycles": seconds / cycle}

@@ -10,9 +10,10 @@ from distboost.data.binned import Cuts, Packing
 from distboost.data.spread import Spread
 from distboost.model.model import Model
 from distboost.shard.dispatch import Shards
+from distboost.tree.task import Magnitudes
 
-# Fills every shard's gradients from its margins, and returns their largest magnitudes as float32[outputs, 2].
-ComputeGradients = Callable[[], np.ndarray]
+# Fills every shard's gradients from its margins.
+ComputeGradients = Callable[[], Magnitudes]
 
 
 @dataclass

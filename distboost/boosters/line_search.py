@@ -4,8 +4,6 @@ Where a leaf's loss may have no minimum (a leaf of one class) or depends on othe
 for a custom objective, the search is a single Newton step, as in Friedman's paper. For squared error that is exact.
 """
 
-import functools
-
 import numpy as np
 
 from distboost.boosters.base import Context
@@ -16,6 +14,7 @@ from distboost.model.tree import Tree
 from distboost.objectives.links import EXPONENTIAL
 from distboost.objectives.registry import make_objective
 from distboost.shard import leaves
+from distboost.shard.gradients import combine
 from distboost.shard.partition import RowSample
 from distboost.tree.revising import refreshed, with_leaves
 from distboost.tree.rules import Penalty, leaf_weight, make_rules
@@ -69,7 +68,7 @@ class LineSearch:
             if not _advance(searches.reshape(-1), sums.reshape(-1, 2), self._penalty, longest, precision):
                 break
             parts = context.shards.map(leaves.try_values, objective, fit.outputs, searches["value"].copy())
-            sums = node_sums(context, tree, fit.outputs, functools.reduce(np.maximum, parts), tried=True)
+            sums = node_sums(context, tree, fit.outputs, combine(parts).largest, tried=True)
         return searches["value"]
 
     def _quantiles(self, nodes: np.ndarray, output: int, weight_unit: float) -> np.ndarray:

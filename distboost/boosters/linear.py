@@ -34,7 +34,7 @@ class LinearBoosting(Method):
             shards.defer(Shard.end_round, model.rounds + 1)
         else:
             before = model.coefficients()
-            columns = [self._descend(output, largest) for output, largest in enumerate(compute_gradients())]
+            columns = [self._descend(output, largest) for output, largest in enumerate(compute_gradients().largest)]
             weights, tolerance = np.stack(columns, axis=1), model.params.tolerance
             shards.defer(linear.set_margins, model.start_margins(), weights, model.rounds + 1)
             self._converged = 0 < tolerance >= np.abs(weights - before).max()

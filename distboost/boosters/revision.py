@@ -24,9 +24,13 @@ class Fit(NamedTuple):
     eta: float  # the tree's share of the learning rate
 
 
+def fine_units(context: Context, largest: np.ndarray) -> np.ndarray:
+    return make_task(largest, context.rows, UNUSED_KEY).units
+
+
 def node_sums(context: Context, tree: Tree, outputs: slice, largest: np.ndarray, tried: bool = False) -> np.ndarray:
     """float64[nodes, outputs, 2], over the rows that `note_leaves` was last told of."""
-    units = make_task(largest, context.rows, UNUSED_KEY).units
+    units = fine_units(context, largest)
     sums = np.sum(context.shards.map(leaves.sum_gradients, outputs, units, tried), axis=0)
     add_up(tree.left, sums.reshape(len(sums), -1))
     return sums * units
@@ -61,7 +65,7 @@ class Updating(Method):
         model = self.context.model
         earlier = check_update(self.context.updating, model.rounds + 1)
         positions = slice(earlier.trees_before(model.rounds), earlier.round_ends[model.rounds])
-        trees, outputs, largest = earlier.trees[positions], earlier.tree_outputs[positions], compute_gradients()
+        trees, outputs, largest = earlier.trees[positions], earlier.tree_outputs[positions], compute_gradients().largest
         revised = []
         for tree, output in zip(trees, outputs, strict=True):
             fitted = slice(output, output + tree.width)

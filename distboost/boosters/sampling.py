@@ -1,24 +1,24 @@
 """`sampling_method=gradient_based`: rows with large gradients are likelier to be drawn, and count for less."""
 
-import functools
-
 import numpy as np
 
 from distboost.errors import DataError
 from distboost.shard.dispatch import Shards
+from distboost.shard.gradients import combine
 from distboost.shard.partition import RowSample
 from distboost.shard.sampling import draw_by_size, tally_sizes
+from distboost.tree.task import Magnitudes
 
 _SMALLEST_SIZE = float(np.finfo(np.float32).smallest_subnormal)
 
 
-def sample_by_gradient(shards: Shards, outputs: slice, sample: RowSample, rows: int) -> np.ndarray:
-    """Fill the stand-ins' gradients, and return their largest magnitudes."""
+def sample_by_gradient(shards: Shards, outputs: slice, sample: RowSample, rows: int) -> Magnitudes:
+    """Fill the stand-ins' gradients."""
     certain = certain_size(np.sum(shards.map(tally_sizes, outputs), axis=0), max(int(rows * sample.rate), 1))
-    largest = functools.reduce(np.maximum, shards.map(draw_by_size, outputs, sample.key, certain))
-    if not largest.max() < np.inf:
+    magnitudes = combine(shards.map(draw_by_size, outputs, sample.key, certain))
+    if not magnitudes.largest.max() < np.inf:
         raise DataError("The gradients are too large for sampling_method=gradient_based. Scale down the labels.")
-    return largest
+    return magnitudes
 
 
 def certain_size(tally: np.ndarray, wanted: int) -> float:

@@ -5,10 +5,7 @@
 Each stage is optional. The round's trees enter the margins together at its end, by way of DART's weights if it has any.
 """
 
-import functools
 from dataclasses import replace
-
-import numpy as np
 
 from distboost.boosters.approx import Recutter
 from distboost.boosters.base import ComputeGradients, Context, Method
@@ -16,11 +13,13 @@ from distboost.boosters.exact import ExactGrower
 from distboost.boosters.grower import Grower
 from distboost.boosters.ledgers import DartLedger, Ledger
 from distboost.boosters.line_search import LineSearch
-from distboost.boosters.revision import Fit, Reviser
+from distboost.boosters.revision import Fit, Reviser, fine_units
 from distboost.boosters.sampling import sample_by_gradient
 from distboost.boosters.trees import make_order, round_outputs, tree_width
 from distboost.model.tree import Tree
+from distboost.shard.gradients import combine
 from distboost.shard.stand_in import StandIns, copy_first_order, copy_gradients
+from distboost.tree.task import Magnitudes
 
 
 class StagedBoosting(Method):
@@ -44,28 +43,25 @@ class StagedBoosting(Method):
     def boost(self, compute_gradients: ComputeGradients) -> None:
         model = self.context.model
         self._ledger.begin_round()
-        largest, outputs, trees = compute_gradients(), round_outputs(model), []
+        (largest, typical), outputs, trees = compute_gradients(), round_outputs(model), []
         for position, output in enumerate(outputs):
             fitted = slice(output, output + tree_width(model))
-            trees.append(
-                self._make_tree(
-                    position, Fit(fitted, largest[fitted], model.params.eta / model.params.num_parallel_tree)
-                )
-            )
+            fit = Fit(fitted, largest[fitted], model.params.eta / model.params.num_parallel_tree)
+            trees.append(self._make_tree(position, fit, Magnitudes(largest[fitted], typical[fitted])))
         self._ledger.finish_round(trees, outputs)
 
-    def _make_tree(self, position: int, fit: Fit) -> Tree:
-        context, shards, largest, output = self.context, self.context.shards, fit.largest, fit.outputs.start
+    def _make_tree(self, position: int, fit: Fit, magnitudes: Magnitudes) -> Tree:
+        context, shards, output = self.context, self.context.shards, fit.outputs.start
         if self._line_search:
-            largest = functools.reduce(np.maximum, shards.map(copy_first_order, fit.outputs))
+            magnitudes = combine(shards.map(copy_first_order, fit.outputs))
         elif self._recutter:
             shards.defer(copy_gradients, fit.outputs)
-        order = make_order(context, output, position, largest)
-        sample, hessian_unit = order.sample, float(order.task.units[0, 1])
+        order = make_order(context, output, position, *magnitudes)
+        sample, hessian_unit = order.sample, float(fine_units(context, magnitudes.largest)[0, 1])
         if self._recutter:
             self._recutter.recut(output, hessian_unit)
         if self._draws_by_size:
-            largest = sample_by_gradient(shards, fit.outputs, sample, context.training.rows)
-            order = make_order(context, output, position, largest)._replace(sample=sample._replace(rate=1.0))
+            magnitudes = sample_by_gradient(shards, fit.outputs, sample, context.training.rows)
+            order = make_order(context, output, position, *magnitudes)._replace(sample=sample._replace(rate=1.0))
         tree = self._reviser.revise(self._grower.grow(order, fit.eta), fit)
         return self._line_search.set_leaves(tree, fit, sample, hessian_unit) if self._line_search else tree

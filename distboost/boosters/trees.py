@@ -23,12 +23,13 @@ class TreeBoosting(Method):
 
     def boost(self, compute_gradients: ComputeGradients) -> None:
         model, shards, params = self.context.model, self.context.shards, self.context.model.params
-        largest, outputs = compute_gradients(), round_outputs(model)
+        (largest, typical), outputs = compute_gradients(), round_outputs(model)
         # A round of one tree reaches the margins only once it is finished, and in one process no worker is lost.
         backup = len(outputs) > 1 and not shards.dispatcher.group.in_process
         trees: list[Tree] = []
         for output in outputs:
-            order = make_order(self.context, output, len(trees), largest[output : output + self._width])
+            fitted = slice(output, output + self._width)
+            order = make_order(self.context, output, len(trees), largest[fitted], typical[fitted])
             trees.append(self._grower.grow(order, params.eta / params.num_parallel_tree))
             shards.defer(Shard.begin_change, backup)
             self._grower.add_to_margins(trees[-1].value)
@@ -47,11 +48,13 @@ def round_outputs(model: Model) -> list[int]:
     ]
 
 
-def make_order(context: Context, output: int, tree: int, largest: np.ndarray) -> Order:
+def make_order(context: Context, output: int, tree: int, largest: np.ndarray, typical: np.ndarray) -> Order:
     """The request for the round's tree number `tree`."""
     params = context.model.params
     place = params.seed, context.model.rounds, tree
     samples_columns = min(params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode) < 1
     column_key = stream(Purpose.COLUMNS, *place) if samples_columns else UNUSED_KEY
     row_key = stream(Purpose.ROWS, *place) if params.subsample < 1 else UNUSED_KEY
-    return Order(output, make_task(largest, context.rows, column_key), RowSample(row_key, float(params.subsample)))
+    return Order(
+        output, make_task(largest, context.rows, column_key, typical), RowSample(row_key, float(params.subsample))
+    )

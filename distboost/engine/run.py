@@ -1,7 +1,6 @@
 """One model being trained on one set of workers."""
 
 import contextlib
-import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeVar
@@ -24,7 +23,8 @@ from distboost.model.model import Model
 from distboost.objectives.registry import make_objective, resolve_params
 from distboost.params import Params
 from distboost.shard.dispatch import Shards, SpreadSet
-from distboost.shard.gradients import fill_gradients
+from distboost.shard.gradients import combine, fill_gradients
+from distboost.tree.task import Magnitudes
 from distboost.workers import Workers
 
 __all__ = ["Fold", "Run"]
@@ -217,7 +217,7 @@ class Run:
         model, training, objective = self.model, self._spreads[0], self._objective
         state = model.objective_state
 
-        def compute_gradients() -> np.ndarray:
+        def compute_gradients() -> Magnitudes:
             nonlocal state
             if custom is None:
                 shared = objective.prepare(training, model.rounds, model.objective_state)
@@ -225,9 +225,9 @@ class Run:
                 state = objective.next_state(training, model.objective_state)
             else:
                 parts = self._customs[0].fill_gradients(self._shards, custom)
-            largest = functools.reduce(np.maximum, parts)
-            checks.check_gradients(largest, model.rounds)
-            return largest
+            magnitudes = combine(parts)
+            checks.check_gradients(magnitudes.largest, model.rounds)
+            return magnitudes
 
         self._method.boost(compute_gradients)
         model.objective_state = state

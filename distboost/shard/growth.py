@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from distboost.data.binned import BinnedRows
+from distboost.machine import aligned_zeros
 from distboost.shard.barrier import cancel, make_barrier
+from distboost.shard.histogram import PACKED_BINS
 from distboost.shard.partition import Partition, RowSample, add_leaves, choose_rows, make_partition
 from distboost.shard.shard import Holding, Shard
 from distboost.shard.steps import Table, all_steps, build_step, search_step
@@ -111,7 +113,8 @@ class Growth:
             make_searcher(first + seat, self.cuts, room.slots, room.outputs, slice_bins) for seat in self.seats
         ]
         self.table = Table(
-            built=np.zeros((len(self.seats), room.jobs, room.outputs, bins, 2), np.int64),
+            built=aligned_zeros((len(self.seats), room.jobs, room.outputs, bins, 2), np.int64),
+            packed=aligned_zeros((len(self.seats), PACKED_BINS), np.int64),
             root_sums=np.zeros((len(self.seats), room.outputs, 2), np.int64),
             found=np.zeros((len(self.seats), 2 * room.jobs, self.frontiers[0].nodes.splits.shape[1]), np.int64),
         )
@@ -166,7 +169,7 @@ class Growth:
                 self._plant(seat)
             else:
                 advance(frontier, picked, rules, task.units)
-            build_step(seat, table, frontier, rows.partition, rows.bins, rows.gradients, *features, task.units)
+            build_step(seat, table, frontier, rows.partition, rows.bins, rows.gradients, *features, task)
 
         def search(seat: int) -> None:
             search_step(seat, table, sources, self.frontiers[seat], self.searchers[seat], *features, rules, task)

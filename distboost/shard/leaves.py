@@ -39,7 +39,7 @@ def sum_gradients(shard: Shard, outputs: slice, units: np.ndarray, tried: bool) 
 
 
 def try_values(shard: Shard, objective: Objective, outputs: slice, values: np.ndarray) -> np.ndarray:
-    """Give the stand-in the gradients at the margins plus `values[leaf, output]`. Returns `largest_magnitudes`."""
+    """Give the stand-in the gradients at the margins plus `values[leaf, output]`. Returns `measure`."""
     leaves, mask = shard.state["leaves"].of_rows, shard.selections[0].rows
 
     def fill(part: ScoredRows, shared: None, gradients: np.ndarray) -> None:

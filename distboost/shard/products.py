@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distboost.jit import formula, lean_kernel
+from distboost.machine import aligned_zeros
 from distboost.shard.raw import SparseColumns
 
 TERM_BITS = 50
@@ -40,9 +41,8 @@ class Question(NamedTuple):
 
 
 def make_tile(features: int) -> np.ndarray:
-    """Room for `dense_products`, whose lines start on cache lines."""
-    memory = np.empty((3 + features) * _TILE_ROWS + 8)
-    return memory[-memory.ctypes.data % 64 // 8 :][: len(memory) - 8].reshape(-1, _TILE_ROWS)
+    """Room for `dense_products`."""
+    return aligned_zeros((3 + features, _TILE_ROWS), np.float64)
 
 
 @formula

@@ -33,6 +33,7 @@ def make_room(stand_in: Shard, cuts: Cuts, packing: Packing) -> None:
         row_bins=np.zeros_like(fine.row_bins),
     )
     stand_in.training.holding = replace(holding, cuts=cuts, packing=packing, binned=holding.binned._replace(bins=bins))
+    holding.scratch["bins change"] = True
 
 
 def weigh_bins(shard: Shard, output: int, unit: float, features: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from distboost.jit import formula, lean_kernel
-from distboost.shard.gradients import largest_magnitudes
+from distboost.shard.gradients import measure
 from distboost.shard.partition import RowSample, is_sampled
 from distboost.shard.shard import Shard
 from distboost.shard.stand_in import stand_in_of
@@ -40,7 +40,7 @@ def tally_sizes(shard: Shard, outputs: slice) -> np.ndarray:
 def draw_by_size(shard: Shard, outputs: slice, key: np.uint64, certain: float) -> np.ndarray:
     """Give the stand-in each row with the chance `size / certain`, its gradients divided by that chance.
 
-    Returns `largest_magnitudes`.
+    Returns `measure`.
     """
     holding, stand_in = shard.training.holding, stand_in_of(shard)
     gradients, scaled = (each.gradients[outputs] for each in (shard, stand_in))
@@ -48,7 +48,7 @@ def draw_by_size(shard: Shard, outputs: slice, key: np.uint64, certain: float) -
     flat = len(gradients), -1
     _draw(key, holding.block.first_row, certain, sizes, chosen, gradients.reshape(flat), scaled.reshape(flat))
     stand_in.selections = [shard.selections[0]._replace(rows=chosen)]
-    return largest_magnitudes(scaled)
+    return measure(scaled)
 
 
 @lean_kernel

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from distboost.shard.dispatch import Result, Shards
-from distboost.shard.gradients import largest_magnitudes
+from distboost.shard.gradients import measure
 from distboost.shard.shard import Shard
 from distboost_actors import Worker
 
@@ -40,12 +40,12 @@ def copy_gradients(shard: Shard, outputs: slice) -> None:
 def copy_first_order(shard: Shard, outputs: slice) -> np.ndarray:
     """Copy the gradients with the rows' weights for hessians, which makes a least-squares fit of a Newton step.
 
-    Returns `largest_magnitudes`.
+    Returns `measure`.
     """
     copy_gradients(shard, outputs)
     gradients = stand_in_of(shard).gradients[outputs]
     gradients[..., 1] = row_weights(shard)
-    return largest_magnitudes(gradients)
+    return measure(gradients)
 
 
 def row_weights(shard: Shard) -> np.ndarray:

@@ -21,6 +21,7 @@ class Table(NamedTuple):
     """What the threads of a worker share. Each writes only its own entry."""
 
     built: np.ndarray  # int64[shards, jobs, outputs, bins, 2]
+    packed: np.ndarray  # int64[shards, PACKED_BINS]
     root_sums: np.ndarray  # int64[shards, outputs, 2]
     found: np.ndarray  # int64[shards, 2 * jobs, split row]
 
@@ -36,7 +37,7 @@ def build_step(
     layout: Layout,
     cuts: Cuts,
     packing: Packing,
-    units: np.ndarray,
+    task: Task,
 ) -> None:
     """Apply the last splits to a shard's rows and build the jobs' histograms. `gradients` is [outputs, 2 * rows]."""
     nodes = frontier.nodes
@@ -44,9 +45,11 @@ def build_step(
         node = frontier.jobs[job, 0]
         if not has_rows(partition, node):
             split_rows(partition, nodes, np.int64(nodes.info[node]["parent"]), bins, cuts, packing)
-        for output in range(len(units)):
+        for output in range(len(task.units)):
             rows, histogram = partition.order[place_of(partition, nodes, node)], table.built[seat, job, output]
-            sums = build_histogram(bins, layout, rows, gradients[output], units[output], histogram)
+            sums = build_histogram(
+                bins, layout, rows, gradients[output], task.units[output], task.narrow, table.packed[seat], histogram
+            )
             if node == 0:
                 table.root_sums[seat, output, 0], table.root_sums[seat, output, 1] = sums
 
@@ -93,7 +96,7 @@ def all_steps(
     """A whole tree in one call, for when all shards are in this process."""
     shards = len(table.built)
     while frontier.state[0]["jobs"]:
-        build_step(seat, table, frontier, partition, bins, gradients, layout, cuts, packing, task.units)
+        build_step(seat, table, frontier, partition, bins, gradients, layout, cuts, packing, task)
         if not meet(barrier, shards):
             return
         search_step(seat, table, shards, frontier, searcher, layout, cuts, packing, rules, task)

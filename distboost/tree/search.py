@@ -6,6 +6,7 @@ import numpy as np
 
 from distboost.data.binned import Cuts, Packing
 from distboost.jit import formula, routine
+from distboost.machine import aligned_zeros
 from distboost.tree import candidates
 from distboost.tree.columns import Choice, choose_for_node, make_choice
 from distboost.tree.frontier import Frontier, can_split
@@ -44,8 +45,12 @@ def make_searcher(position: int, cuts: Cuts, slots: int, outputs: int, slice_bin
     most_bins = int(np.diff(cuts.starts).max(initial=0))
     # Not a multiple of 4 kB, at which loads from one row would wait for stores to another.
     room = 2 * most_bins // 8 * 8 + 72
-    kept = np.zeros((slots, outputs, slice_bins, 2), np.int64)
-    scratch = np.zeros((outputs, 256, 2), np.int64), np.zeros((outputs, 2, room), np.int64), np.zeros((3, room))
+    kept = aligned_zeros((slots, outputs, slice_bins, 2), np.int64)
+    scratch = (
+        np.zeros((outputs, 256, 2), np.int64),
+        aligned_zeros((outputs, 2, room), np.int64),
+        aligned_zeros((3, room), np.float64),
+    )
     return Searcher(position, kept, *scratch, make_choice(len(cuts.categorical), most_bins))
 
 

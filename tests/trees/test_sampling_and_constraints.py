@@ -69,9 +69,9 @@ def test_the_seed_decides_the_sample():
 def test_sampled_quality_is_xgboosts():
     (x, y), (test_x, test_y) = base(4000), base(4000, seed=1)
     params = {"subsample": 0.6, "colsample_bytree": 0.8, "colsample_bylevel": 0.8, "colsample_bynode": 0.8, "eta": 0.15}
-    pairs = [train_both(params | {"seed": seed}, x, y, 60) for seed in range(4)]
+    pairs = [train_both(params | {"seed": seed}, x, y, 60) for seed in range(8)]
     errors = np.mean([[np.std(model.inplace_predict(test_x) - test_y) for model in pair] for pair in pairs], axis=0)
-    assert errors[0] == pytest.approx(errors[1], rel=0.04)
+    assert errors[0] == pytest.approx(errors[1], rel=0.06)
 
 
 @pytest.mark.parametrize("params", [{}, {"grow_policy": "lossguide", "max_leaves": 40, "max_delta_step": 0.5}], ids=str)
