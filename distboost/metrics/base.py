@@ -10,7 +10,6 @@ from distboost.data.batch import Targets
 from distboost.data.spread import ScoredRows, Spread
 from distboost.errors import ParameterError
 from distboost.objectives.base import Objective, labels_of
-from distboost.objectives.scratch import buffer
 from distboost.objectives.softmax import SoftProbabilities
 
 
@@ -45,12 +44,6 @@ class Metric(ABC):
     def allows(self, label: np.ndarray, targets: Targets) -> np.ndarray | bool:
         """Which of the finite labels keep to `label_rule`."""
         return True
-
-    def scores(self, part: ScoredRows) -> np.ndarray:
-        """float32[outputs, rows]: the very values that `predict` gives. The next call writes over them."""
-        scores = buffer(part, "scores", part.margins.shape, np.float32)
-        self.objective.fill_scores(part.margins, scores)
-        return scores
 
     @abstractmethod
     def measure(self, part: ScoredRows) -> Any:

@@ -5,14 +5,10 @@ import math
 import numpy as np
 
 from distboost.data.batch import Targets
-from distboost.data.spread import ScoredRows
 from distboost.jit import formula, lean_kernel
 from distboost.metrics.rowwise import MeanLoss
 from distboost.numerics.elementary import log
-from distboost.objectives.base import labels_of
 from distboost.objectives.binary import Logistic, RawLogistic
-from distboost.objectives.means import term_sum, weight_sum
-from distboost.objectives.scratch import buffer
 
 _SMALLEST_PROBABILITY = 1e-16
 
@@ -66,7 +62,7 @@ class Error(_OnProbabilities):
 
 
 class _OnClasses(MeanLoss):
-    """A loss on one number that `pick` takes from each row's probabilities."""
+    """A loss on one number taken from each row's probabilities."""
 
     multiclass = True
 
@@ -74,19 +70,14 @@ class _OnClasses(MeanLoss):
         super().configure(suffix)
         self.label_rule = self.objective.label_rule
 
-    def pick(self, probabilities: np.ndarray, label: np.ndarray, picked: np.ndarray) -> None:
-        _pick_labelled(probabilities, label, picked)
-
-    def measure(self, part: ScoredRows) -> np.ndarray:
-        label = labels_of(part.targets, self.name)[0]
-        picked = buffer(part, "picked", label.shape, np.float32)
-        self.pick(self.scores(part), label, picked)
-        return np.stack([term_sum(part, type(self).loss, picked, (label,)), weight_sum(part)])
-
 
 class MulticlassLogLoss(_OnClasses):
     stem = "mlogloss"
     loss = surprise
+
+    def judged(self, scores: np.ndarray, label: np.ndarray, first: int) -> np.ndarray:
+        _put_labelled_first(scores, label[0, first:])
+        return scores[:1]
 
 
 @formula
@@ -98,23 +89,24 @@ class MulticlassError(_OnClasses):
     stem = "merror"
     loss = wrong_class
 
-    def pick(self, probabilities: np.ndarray, label: np.ndarray, picked: np.ndarray) -> None:
-        _pick_likeliest(probabilities, picked)
+    def judged(self, scores: np.ndarray, label: np.ndarray, first: int) -> np.ndarray:
+        likeliest = np.zeros((1, scores.shape[1]), np.float32)
+        _find_likeliest(scores, likeliest[0])
+        return likeliest
 
 
 @lean_kernel
-def _pick_labelled(probabilities: np.ndarray, label: np.ndarray, picked: np.ndarray) -> None:
-    for row in range(len(label)):
-        picked[row] = probabilities[int(label[row]), row] if 0 <= label[row] < len(probabilities) else 0.0
+def _put_labelled_first(probabilities: np.ndarray, label: np.ndarray) -> None:
+    for row in range(probabilities.shape[1]):
+        probabilities[0, row] = probabilities[int(label[row]), row] if 0 <= label[row] < len(probabilities) else 0.0
 
 
 @lean_kernel
-def _pick_likeliest(probabilities: np.ndarray, picked: np.ndarray) -> None:
-    """The first of the likeliest classes. The first row of `probabilities` is used up."""
+def _find_likeliest(probabilities: np.ndarray, likeliest: np.ndarray) -> None:
+    """The first of the likeliest classes. The first class's probabilities are used up."""
     best = probabilities[0]
-    for row in range(len(picked)):
-        picked[row] = 0.0
     for code in range(1, len(probabilities)):
-        for row in range(len(picked)):
-            picked[row] = np.float32(code) if probabilities[code, row] > best[row] else picked[row]
-            best[row] = max(best[row], probabilities[code, row])
+        probability = probabilities[code]
+        for row in range(len(best)):
+            likeliest[row] = max(likeliest[row], np.float32(code) * np.float32(probability[row] > best[row]))
+            best[row] = max(best[row], probability[row])

@@ -51,10 +51,7 @@ class _Curve(Metric):
         """On a shard: what the driver needs of one range's terms."""
 
     def measure(self, part: ScoredRows) -> Any:
-        margins = sample_of(part.margins)
-        sample = np.empty(margins.shape, np.float32)
-        self.objective.fill_scores(margins, sample)
-        return _Survey(sample, weight_sum(part))
+        return _Survey(self.objective.scores(sample_of(part.margins)), weight_sum(part))
 
     def sweep_all(self, surveys: list[_Survey], data: Spread, *constants: float) -> list[tuple[list[Any], list[int]]]:
         """For each output: each range's reduced terms, and the totals of all rows."""
@@ -71,7 +68,7 @@ class _Curve(Metric):
             raise DataError(f"{self.name} got {len(label)} label columns for a model with {len(edges)} outputs.")
         by_output = [
             cut_into_pieces(score, self.shares(label, output), weight, edges[output].copy(), scale)
-            for output, score in enumerate(self.scores(part))
+            for output, score in enumerate(self.objective.scores(part.margins))
         ]
         return list(zip(*by_output, strict=True))
 
@@ -100,6 +97,9 @@ class _Area(_Curve):
     def full_area(self, positive: float, negative: float) -> float: ...
 
     @abstractmethod
+    def class_weight(self, positive: float) -> float: ...
+
+    @abstractmethod
     def fill_query_areas(self, part: ScoredRows, score: np.ndarray, areas: np.ndarray) -> None: ...
 
     def reduce(self, terms: Iterator[np.ndarray]) -> np.ndarray:
@@ -112,7 +112,7 @@ class _Area(_Curve):
         if part.targets.query is None or len(part.margins) > 1:
             return super().measure(part)
         areas = np.empty(len(queries_of(part).weights))
-        self.fill_query_areas(part, self.scores(part)[0], areas)
+        self.fill_query_areas(part, self.objective.scores(part.margins)[0], areas)
         return query_sums(np.nan_to_num(areas), np.isfinite(areas))
 
     def conclude(self, measures: list[Any], data: Spread) -> float:
@@ -125,8 +125,8 @@ class _Area(_Curve):
         areas, weights = [], []
         for sums, totals in self.sweep_all(surveys, data):
             positive, negative = float(totals[POSITIVE]), float(totals[NEGATIVE])
-            # Classes count by their weight, so one that is absent does no harm.
-            if weight := positive if isinstance(self.objective, SoftProbabilities) else 1.0:
+            # A class that is absent has no area, and does not count.
+            if weight := self.class_weight(positive) if isinstance(self.objective, SoftProbabilities) else 1.0:
                 area = to_float(sum(sums)) / self.full_area(positive, negative) if positive and negative else math.nan
                 areas.append(weight * area)
                 weights.append(weight)
@@ -147,6 +147,9 @@ class RocArea(_Area):
 
     def full_area(self, positive: float, negative: float) -> float:
         return positive * negative
+
+    def class_weight(self, positive: float) -> float:
+        return positive
 
     def fill_query_areas(self, part: ScoredRows, score: np.ndarray, areas: np.ndarray) -> None:
         queries, ideal = queries_of(part), ideal_order(part)
@@ -170,6 +173,9 @@ class PrecisionRecallArea(_Area):
 
     def full_area(self, positive: float, negative: float) -> float:
         return positive
+
+    def class_weight(self, positive: float) -> float:
+        return float(positive > 0)
 
     def fill_query_areas(self, part: ScoredRows, score: np.ndarray, areas: np.ndarray) -> None:
         label = labels_of(part.targets, self.name)[0]
@@ -202,7 +208,7 @@ class MedianSignificance(_Curve):
     def conclude(self, measures: list[Any], data: Spread) -> float:
         top = float(math.floor(round(self.share * data.rows, 6))) if self.share < 1 else 0.0
         values = [max(maxima) for maxima, _ in self.sweep_all(measures, data, top, self.scale(measures))]
-        return math.fsum(values) / len(values)
+        return math.fsum(values) / len(values) if data.rows else math.nan
 
 
 @lean_kernel

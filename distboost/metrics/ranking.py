@@ -49,7 +49,7 @@ class _OverQueries(Metric):
         return ratios([as_one_query(data, self._measure_queries)] if measures[0] is None else measures)[0]
 
     def _measure_queries(self, part: ScoredRows) -> np.ndarray:
-        achieved, possible = self.fractions(part, self.scores(part)[0])
+        achieved, possible = self.fractions(part, self.objective.scores(part.margins)[0])
         values = np.divide(achieved, possible, out=np.full_like(achieved, self.if_nothing_relevant), where=possible > 0)
         return query_sums(values, queries_of(part).weights)
 

@@ -8,8 +8,12 @@ import numpy as np
 from distboost.data.spread import ScoredRows, Spread
 from distboost.errors import DataError
 from distboost.metrics.base import Metric
+from distboost.numerics.sums import SUM_SIZE
 from distboost.objectives.base import Formula, labels_of
 from distboost.objectives.means import ratios, term_sum, weight_sum
+from distboost.objectives.scratch import buffer
+
+_CELLS = 1 << 17  # scores at a time: they stay in the cache, and memory does not grow with the rows
 
 
 class MeanLoss(Metric):
@@ -22,14 +26,24 @@ class MeanLoss(Metric):
         """The formula's further arguments."""
         return ()
 
+    def judged(self, scores: np.ndarray, label: np.ndarray, first: int) -> np.ndarray:
+        """The predictions that the formula takes, from the scores of the rows from `first` on, which it may change."""
+        return scores
+
     def measure(self, part: ScoredRows) -> np.ndarray:
-        scores, label = self.scores(part), labels_of(part.targets, self.name)
-        if len(label) not in (1, len(scores)):
-            raise DataError(f"{self.name} got {len(label)} label columns for a model with {len(scores)} outputs.")
-        sums = np.zeros((2, len(weights := weight_sum(part))), np.int64)
-        for output, score in enumerate(scores):
-            sums[0] += term_sum(part, type(self).loss, score, (label[output % len(label)],), self.constants(output))
-            sums[1] += weights
+        label, (outputs, rows) = labels_of(part.targets, self.name), part.margins.shape
+        if len(label) not in (1, outputs):
+            raise DataError(f"{self.name} got {len(label)} label columns for a model with {outputs} outputs.")
+        sums = np.zeros((2, SUM_SIZE), np.int64)
+        step = max(min(_CELLS // outputs, rows), 1)
+        space = buffer(part, "scores", (outputs * step,), np.float32)
+        for first in range(0, rows, step):
+            scores = space[: outputs * min(step, rows - first)].reshape(outputs, -1)
+            self.objective.fill_scores(part.margins, first, scores)
+            for output, score in enumerate(self.judged(scores, label, first)):
+                column = (label[output % len(label)],)
+                sums[0] += term_sum(part, type(self).loss, score, column, self.constants(output), first)
+        sums[1] = weight_sum(part) * (1 if self.multiclass else outputs)
         return sums
 
     def conclude(self, measures: list[np.ndarray], data: Spread) -> float:

@@ -44,7 +44,7 @@ def cut_into_pieces(
 
 
 def sweep(pieces: list[Piece], scale: float) -> Iterator[tuple[np.ndarray, int]]:
-    """A range's steps in batches: int64[3, at least count + 1] running totals, from before the first step; and count."""
+    """A range's steps in batches: int64[3, over count] running totals, from before the first step; and count."""
     keys = np.concatenate([piece.keys for piece in pieces])
     keys.sort()
     totals = np.empty((3, min(_STEPS, len(keys)) + 2), np.int64)

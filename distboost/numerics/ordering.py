@@ -1,7 +1,7 @@
 """Floats as integers in the same order.
 
-Packed into 64 bits above whatever belongs to them, they are sorted by numpy's vectorised sort, which is several times as
-fast as any `argsort` and releases the GIL. Equal keys cannot be told apart, so it does not matter that it is unstable.
+Packed into 64 bits above whatever belongs to them, they are sorted by numpy's vectorised sort, which is several times
+as fast as any `argsort` and releases the GIL. It is unstable, but equal keys cannot be told apart.
 """
 
 import numpy as np

@@ -1,17 +1,18 @@
 """Running sums of terms that are not negative, which do not depend on the order or the grouping of the terms.
 
-Where an exact sum (`sums.py`) has 54 digits, a tally keeps only the three from its largest term's down. That is 60 bits or
-more at any magnitude, and small enough to have one for each row. Digits lie on a fixed grid and never carry, so the
+Where an exact sum (`sums.py`) has 54 digits, a tally keeps only the three from its largest term's down. That is 60 bits
+or more at any magnitude, and small enough to have one for each row. Digits lie on a fixed grid and never carry, so the
 ones that a large term pushes out are those that would not have been added after it.
 """
 
 import numpy as np
 
-from distboost.jit import formula
+from distboost.jit import formula, lean_kernel
 from distboost.numerics.elementary import power_of_two
 
-TALLY_SIZE = 4  # int64 in an array: the place of the highest digit, then the digits. All zeros is an empty tally.
+TALLY_SIZE = 4  # int64 in an array: the place of the highest digit, then the digits.
 Tally = tuple[int, int, int, int]
+NOTHING = (0, 0, 0, 0)
 
 _DIGIT_BITS = 30  # leaves room for eight billion terms
 _BASE = 2.0**_DIGIT_BITS
@@ -50,6 +51,16 @@ def read(stored: np.ndarray) -> Tally:
 @formula
 def add_to(stored: np.ndarray, tally: Tally) -> None:
     stored[0], stored[1], stored[2], stored[3] = merged(read(stored), tally)
+
+
+@lean_kernel
+def merge_into(tallies: np.ndarray, places: np.ndarray, others: np.ndarray) -> Tally:
+    """Add each of `others` to the tally at its place. Returns their total."""
+    total = NOTHING
+    for i in range(len(places)):
+        add_to(tallies[places[i]], read(others[i]))
+        total = merged(total, read(others[i]))
+    return total
 
 
 @formula

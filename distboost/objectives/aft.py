@@ -13,6 +13,7 @@ from distboost.numerics.elementary import exp, log
 from distboost.numerics.special import expm1, mills_ratio, normal_density
 from distboost.objectives.binary import SMALLEST_HESSIAN
 from distboost.objectives.links import EXPONENTIAL
+from distboost.objectives.means import check_weight
 from distboost.objectives.rowwise import RowWise
 from distboost.params import Params
 
@@ -104,4 +105,5 @@ class AcceleratedFailureTime(RowWise):
         return noise_constants(self.params)
 
     def estimate_base_score(self, data: Spread, outputs: int) -> np.ndarray:
+        check_weight(data)
         return np.full(outputs, 0.5, np.float32)

@@ -10,6 +10,7 @@ from distboost.data.batch import Targets
 from distboost.data.spread import ScoredRows, Spread
 from distboost.errors import DataError
 from distboost.objectives.links import IDENTITY, Link
+from distboost.objectives.loops import link_loop
 from distboost.params import Params
 
 State = dict[str, np.ndarray]
@@ -65,15 +66,19 @@ class Objective(ABC):
         """On the driver, after the gradients: what the model must remember for the next round."""
         return state
 
-    def fill_scores(self, margins: np.ndarray, scores: np.ndarray) -> None:
-        """Turn float64[outputs, rows] margins into the float32 values that metrics judge. Both are C-contiguous."""
-        self.link.apply(margins, scores)
+    def fill_scores(self, margins: np.ndarray, first: int, scores: np.ndarray) -> None:
+        """Fill float32[outputs, some rows] with what metrics judge, from float64[outputs, rows] from row `first` on."""
+        link_loop(self.link.forward)(margins, first, scores)
+
+    def scores(self, margins: np.ndarray) -> np.ndarray:
+        """`fill_scores` for all rows."""
+        scores = np.empty(margins.shape, np.float32)
+        self.fill_scores(np.ascontiguousarray(margins), 0, scores)
+        return scores
 
     def transform(self, margins: np.ndarray) -> np.ndarray:
         """float64[rows, outputs] margins as float32[rows, columns] predictions."""
-        scores = np.empty(margins.shape[::-1], np.float32)
-        self.fill_scores(np.ascontiguousarray(margins.T), scores)
-        return np.ascontiguousarray(scores.T)
+        return np.ascontiguousarray(self.scores(margins.T).T)
 
 
 def labels_of(targets: Targets, user: str) -> np.ndarray:

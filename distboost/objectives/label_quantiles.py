@@ -8,7 +8,7 @@ import numpy as np
 
 from distboost.data.spread import ScoredRows, Spread
 from distboost.objectives.base import labels_of
-from distboost.objectives.means import weight_scale, weight_sum
+from distboost.objectives.means import check_weight, weight_scale, weight_sum
 
 _DIGIT_BITS = 8  # of a label's 32, settled in each exchange
 _SORTED = "sorted labels"
@@ -16,6 +16,7 @@ _SORTED = "sorted labels"
 
 def label_quantiles(data: Spread, levels: Sequence[float]) -> list[float]:
     """With weights: the first label at which they add up to each level. Without: numpy's "weibull" quantiles."""
+    check_weight(data)
     scale = weight_scale(data.map(weight_sum))
     totals, weighted = zip(*data.map(_sort_labels, scale), strict=True)
     if any(weighted):

@@ -8,7 +8,6 @@ import numpy as np
 from distboost.errors import ParameterError
 from distboost.jit import formula
 from distboost.numerics.elementary import exp, log, sigmoid
-from distboost.objectives.loops import link_loop
 
 EPSILON = 1e-6
 
@@ -16,10 +15,6 @@ EPSILON = 1e-6
 class Link(NamedTuple):
     forward: Callable[[float], float]  # a formula
     inverse: Callable[[float], float]
-
-    def apply(self, margins: np.ndarray, scores: np.ndarray) -> None:
-        """From float64[outputs, rows] into float32[outputs, rows]."""
-        link_loop(self.forward)(margins, scores)
 
 
 @formula

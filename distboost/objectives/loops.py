@@ -26,10 +26,11 @@ def _label_at(label: Any, row: Any) -> Any:
 
 @functools.cache
 def link_loop(link: Callable[[float], float]) -> Callable[..., None]:
-    def apply(margins: np.ndarray, scores: np.ndarray) -> None:
-        for output in range(len(margins)):
-            for row in range(margins.shape[1]):
-                scores[output, row] = link(margins[output, row])
+    def apply(margins: np.ndarray, first: int, scores: np.ndarray) -> None:
+        for output in range(len(scores)):
+            margin, score = margins[output, first:], scores[output]
+            for row in range(len(score)):
+                score[row] = link(margin[row])
 
     return compile_for(link, apply)
 
@@ -64,6 +65,7 @@ def sum_loop(term: Callable[..., float]) -> Callable[..., None]:
 
     def add(
         score: np.ndarray,
+        first: int,
         label: Label,
         weight: np.ndarray | None,
         constants: tuple[float, ...],
@@ -73,8 +75,8 @@ def sum_loop(term: Callable[..., float]) -> Callable[..., None]:
         for start in range(0, len(score), CHUNK):
             count = min(CHUNK, len(score) - start)
             for i in range(count):
-                row = np.uint64(start + i)
-                value = term(np.float64(score[row]), *(label_at(label, row) + constants))
+                row = np.uint64(first + start + i)
+                value = term(np.float64(score[np.uint64(start + i)]), *(label_at(label, row) + constants))
                 if weight is not None:
                     # A row without weight has no say, even if its term is not finite.
                     value = value * weight[row] if weight[row] > 0 else 0.0

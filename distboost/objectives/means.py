@@ -11,6 +11,8 @@ from distboost.numerics.sums import CHUNK, SUM_SIZE, exact_sum, to_float
 from distboost.objectives.loops import Label, sum_loop
 from distboost.objectives.scratch import buffer, kept
 
+NO_WEIGHT = "There is nothing to learn from: no training row has a weight above 0."
+
 
 def weight_sum(part: ScoredRows) -> np.ndarray:
     """The digits of a shard's total weight."""
@@ -31,10 +33,12 @@ def term_sum(
     score: np.ndarray,
     label: Label,
     constants: tuple[float, ...] = (),
+    first: int = 0,
 ) -> np.ndarray:
-    """The digits of a shard's weighted sum of `term(score, *label, *constants)`, for one output."""
+    """The digits of the weighted sum of `term(score, *label, *constants)`. The scores begin at row `first`."""
     digits = np.zeros(SUM_SIZE, np.int64)
-    sum_loop(term)(score, label, part.targets.weight, constants, buffer(part, "terms", (CHUNK,), np.float64), digits)
+    terms = buffer(part, "terms", (CHUNK,), np.float64)
+    sum_loop(term)(score, first, label, part.targets.weight, constants, terms, digits)
     return digits
 
 
@@ -46,10 +50,13 @@ def ratios(sums: Iterable[np.ndarray]) -> list[float]:
 
 def label_means(data: Spread, summarise: Callable[..., Iterable[np.ndarray]] = iter, *args: object) -> list[float]:
     """The weighted mean of each label column, or of each column that `summarise(label, *args)` makes of them."""
-    means = ratios(data.map(_label_sums, summarise, *args))
-    if math.isnan(means[0]):
-        raise DataError("There is nothing to learn from: the training data has no rows with a weight above 0.")
-    return means
+    check_weight(data)
+    return ratios(data.map(_label_sums, summarise, *args))
+
+
+def check_weight(data: Spread) -> None:
+    if not any(digits.any() for digits in data.map(weight_sum)):
+        raise DataError(NO_WEIGHT)
 
 
 def _label_sums(part: ScoredRows, summarise: Callable[..., Iterable[np.ndarray]], *args: object) -> np.ndarray:

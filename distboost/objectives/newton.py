@@ -10,10 +10,12 @@ import numpy as np
 from distboost.data.spread import Result, ScoredRows, Spread
 from distboost.numerics.sums import exact_sum, to_float
 from distboost.objectives.base import Objective
+from distboost.objectives.means import check_weight
 
 
 def newton_step(objective: Objective, data: Spread, start: Sequence[float]) -> list[float]:
     """For each output, the margin that one unregularised leaf over all rows would reach from `start`."""
+    check_weight(data)
     constant = _ConstantMargins(data, start)
     totals = np.asarray(sum(constant.map(_gradient_sums, objective, objective.prepare(constant, 0, {}))))
     sums = [(to_float(gradient), to_float(hessian)) for gradient, hessian in totals]

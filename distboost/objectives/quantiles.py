@@ -92,8 +92,8 @@ class QuantileError(_Smoothed):
     def estimate_base_score(self, data: Spread, outputs: int) -> np.ndarray:
         return np.array(label_quantiles(data, self.params.quantile_alpha), np.float32)
 
-    def fill_scores(self, margins: np.ndarray, scores: np.ndarray) -> None:
-        super().fill_scores(margins, scores)
+    def fill_scores(self, margins: np.ndarray, first: int, scores: np.ndarray) -> None:
+        super().fill_scores(margins, first, scores)
         if len(scores) > 1:
             _uncross(scores)
 
@@ -150,8 +150,8 @@ class ExpectileError(Objective):
         tile = buffer(part, "expectiles", (len(levels) + 2, _TILE), np.float64)
         _fill_expectile_gradients(part.margins, label, part.targets.weight, levels, tile, gradients)
 
-    def fill_scores(self, margins: np.ndarray, scores: np.ndarray) -> None:
-        _fill_expectiles(margins, np.empty((len(margins), min(_TILE, margins.shape[1]))), scores)
+    def fill_scores(self, margins: np.ndarray, first: int, scores: np.ndarray) -> None:
+        _fill_expectiles(margins, first, np.empty((len(margins), min(_TILE, scores.shape[1]))), scores)
 
 
 @lean_kernel
@@ -167,10 +167,10 @@ def _stack_gaps(margins: np.ndarray, start: int, count: int, tile: np.ndarray) -
 
 
 @lean_kernel
-def _fill_expectiles(margins: np.ndarray, tile: np.ndarray, scores: np.ndarray) -> None:
-    for start in range(0, margins.shape[1], _TILE):
-        count = min(_TILE, margins.shape[1] - start)
-        _stack_gaps(margins, start, count, tile)
+def _fill_expectiles(margins: np.ndarray, first: int, tile: np.ndarray, scores: np.ndarray) -> None:
+    for start in range(0, scores.shape[1], _TILE):
+        count = min(_TILE, scores.shape[1] - start)
+        _stack_gaps(margins, first + start, count, tile)
         for output in range(len(margins)):
             for i in range(count):
                 scores[output, np.uint64(start + i)] = tile[output, i]

@@ -15,7 +15,7 @@ from distboost.numerics.elementary import log
 from distboost.numerics.ordering import descending_key
 from distboost.numerics.sums import exact_sum
 from distboost.objectives.base import labels_of
-from distboost.objectives.scratch import buffer, kept
+from distboost.objectives.scratch import kept
 
 # Queries that start in the same window of rows are sorted in one call, on keys of 13 bits for the query, 32 for the
 # score and 19 for the position. A query too long for that is sorted alone, with 32 bits for the position.
@@ -57,9 +57,9 @@ def query_sums(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def rank_rows(part: ScoredRows, scores: np.ndarray) -> np.ndarray:
-    """int64[rows]: each query's positions by descending float32 score, ties in row order. Valid until the next call."""
+    """int64[rows]: each query's positions by descending float32 score, ties in row order."""
     queries = queries_of(part)
-    keys = buffer(part, "rank keys", scores.shape, np.uint64)
+    keys = np.empty(len(scores), np.uint64)
     _pack(scores, queries.starts, keys)
     for start, stop in queries.batches:
         keys[start:stop].sort()
@@ -69,8 +69,7 @@ def rank_rows(part: ScoredRows, scores: np.ndarray) -> np.ndarray:
 
 def ideal_order(part: ScoredRows) -> np.ndarray:
     """int32[rows]: each query's positions by descending label."""
-    label = labels_of(part.targets, "Ranking")[0]
-    return kept(part, "ideal order", lambda: rank_rows(part, label).astype(np.int32))
+    return kept(part, "ideal order", lambda: rank_rows(part, _grades(part)).astype(np.int32))
 
 
 def allows_grades(label: np.ndarray, exponential: bool) -> np.ndarray:
@@ -79,13 +78,13 @@ def allows_grades(label: np.ndarray, exponential: bool) -> np.ndarray:
 
 def gains_of(part: ScoredRows, exponential: bool) -> np.ndarray:
     """float32[rows]: what each row is worth to NDCG."""
-    label = labels_of(part.targets, "Ranking")[0]
+    label = _grades(part)
     return kept(part, "gains", lambda: np.ldexp(np.float32(1), label.astype(np.int32)) - 1) if exponential else label
 
 
 def discounts_of(part: ScoredRows) -> np.ndarray:
     """float64[longest query]: NDCG's discount at each rank."""
-    return kept(part, "discounts", lambda: _fill_discounts_for(queries_of(part).longest))
+    return kept(part, "discounts", lambda: _discounts(queries_of(part).longest))
 
 
 def discounted_gains(part: ScoredRows, order: np.ndarray, exponential: bool, cutoff: int) -> np.ndarray:
@@ -97,14 +96,17 @@ def discounted_gains(part: ScoredRows, order: np.ndarray, exponential: bool, cut
 
 
 def ideal_gains(part: ScoredRows, exponential: bool, cutoff: int) -> np.ndarray:
-    label = labels_of(part.targets, "Ranking")[0]
     key = f"ideal gains {exponential} {cutoff}"
-    return kept(part, key, lambda: discounted_gains(part, rank_rows(part, label), exponential, cutoff))
+    return kept(part, key, lambda: discounted_gains(part, rank_rows(part, _grades(part)), exponential, cutoff))
 
 
 def as_one_query(data: Spread, function: Callable[..., Result], *args: Any) -> Result:
-    """`function(part, *args)` on a part that holds all rows. Data without query ids is one query, on the first shard."""
+    """`function(part, *args)` on a part that holds all rows. Data without query ids is one query, on shard 0."""
     return data.exchange(_send_to_first, _join_on_first, function, *args)[0]
+
+
+def _grades(part: ScoredRows) -> np.ndarray:
+    return labels_of(part.targets, "Ranking")[0]
 
 
 def _send_to_first(part: ScoredRows, *args: Any) -> list[Any]:
@@ -122,7 +124,7 @@ def _join_on_first(part: ScoredRows, messages: list[Any], function: Callable[...
     return function(dataclasses.replace(whole, scratch=scratch), *args)
 
 
-def _fill_discounts_for(ranks: int) -> np.ndarray:
+def _discounts(ranks: int) -> np.ndarray:
     discounts = np.empty(ranks)
     _fill_discounts(discounts)
     return discounts

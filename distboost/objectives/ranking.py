@@ -9,10 +9,10 @@ from distboost.errors import DataError
 from distboost.numerics.elementary import exp, log
 from distboost.numerics.lanes import WIDTH
 from distboost.numerics.randomness import Purpose, stream
-from distboost.numerics.tallies import TALLY_SIZE, add_to, read, value_of
+from distboost.numerics.tallies import TALLY_SIZE, merge_into, read, value_of
 from distboost.objectives import pairs
 from distboost.objectives.base import Objective, State, labels_of
-from distboost.objectives.means import ratios
+from distboost.objectives.means import NO_WEIGHT, ratios
 from distboost.objectives.queries import (
     GRADE_RULE,
     ONE_QUERY,
@@ -32,6 +32,7 @@ from distboost.params import Params
 
 _BIAS_NAMES = "ti+", "tj-"  # as in XGBoost's files: the bias at each position of a pair's better row, and of its worse
 _SAMPLED_POSITIONS = 32
+_SPARE_POSITIONS = 256
 
 
 class _Round(NamedTuple):
@@ -70,7 +71,7 @@ class _LambdaMart(Objective):
             data.exchange(_send_gradients, _receive_gradients, data.map(_row_range))
             return shared
         if not (mean_weight := ratios(sums)[0]) > 0:
-            raise DataError("There is nothing to learn from: the training data has no queries with a weight above 0.")
+            raise DataError(NO_WEIGHT)
         return _Round(key, self._biases(state, max(longest)), mean_weight)
 
     def fill_gradients(self, part: ScoredRows, shared: _Round, gradients: np.ndarray) -> None:
@@ -84,13 +85,14 @@ class _LambdaMart(Objective):
             return state
         first, *others = [costs for costs in data.map(_take_costs) if costs is not None]
         for costs in others:
-            for index in np.ndindex(first.shape[:2]):
-                add_to(first[index], read(costs[index]))
+            merge_into(first.reshape(-1, TALLY_SIZE), np.arange(2 * first.shape[1]), costs.reshape(-1, TALLY_SIZE))
         before = self._biases(state, first.shape[1])
         return {name: self._next_biases(before[side], first[side]) for side, name in enumerate(_BIAS_NAMES)}
 
     def _biases(self, state: State, longest: int) -> np.ndarray:
-        positions = min(_SAMPLED_POSITIONS if self.settings.sampled else self.settings.pair_count, longest)
+        # As many as XGBoost keeps, so that it can carry on from our model; but no more for a huge count than are used.
+        top = min(self.settings.pair_count, max(longest, _SPARE_POSITIONS))
+        positions = min(_SAMPLED_POSITIONS, longest) if self.settings.sampled else top
         biases = np.ones((2, positions if self.params.lambdarank_unbiased else 0), np.float32)
         for side, name in zip(biases, _BIAS_NAMES, strict=True):
             known = state.get(name, side)[: len(side)]
@@ -98,11 +100,11 @@ class _LambdaMart(Objective):
         return biases
 
     def _next_biases(self, before: np.ndarray, tallies: np.ndarray) -> np.ndarray:
-        costs = [value_of(read(tally)) for tally in tallies]
+        costs = [value_of(read(tally)) for tally in tallies.tolist()]
         if costs[0] < pairs.SMALLEST_BIAS:
             return before
         power = 1.0 / (1.0 + self.params.lambdarank_bias_norm)
-        return np.array([exp(power * log(cost / costs[0])) for cost in costs], np.float32)
+        return np.array([exp(power * log(cost / costs[0])) if cost else 0.0 for cost in costs], np.float32)
 
     def _keep_gradients(self, whole: ScoredRows, shared: _Round) -> None:
         self._fill_queries(whole, shared, np.ones(1), buffer(whole, "gradients", (whole.targets.rows, 2), np.float32))

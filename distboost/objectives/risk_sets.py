@@ -16,12 +16,11 @@ from distboost.jit import formula, lean_kernel
 from distboost.numerics.elementary import exp, log
 from distboost.numerics.ordering import sample_of, splitters
 from distboost.numerics.sums import exact_sum
-from distboost.numerics.tallies import TALLY_SIZE, Tally, add_to, merged, read, tally_of, value_of
+from distboost.numerics.tallies import NOTHING, TALLY_SIZE, Tally, add_to, merge_into, merged, read, tally_of, value_of
 from distboost.objectives.base import labels_of
 from distboost.objectives.scratch import buffer
 
 _LARGEST_MARGIN = 300.0  # so that a risk and its inverse can be squared
-_NOTHING = (0, 0, 0, 0)
 
 
 class _OwnTimes(NamedTuple):
@@ -80,7 +79,7 @@ def _signed_times(part: ScoredRows) -> np.ndarray:
 
 
 def _sums_before(tallies: list[Tally]) -> list[Tally]:
-    return list(itertools.accumulate(tallies[:-1], merged, initial=_NOTHING))
+    return list(itertools.accumulate(tallies[:-1], merged, initial=NOTHING))
 
 
 def _send_times(part: ScoredRows, edges: np.ndarray) -> list[Any]:
@@ -112,7 +111,7 @@ def _receive_risks(part: ScoredRows, messages: list[np.ndarray]) -> Tally:
     owned = part.scratch["owned times"]
     tallies = buffer(part, "owned risks", (len(owned.events), TALLY_SIZE), np.int64)
     tallies.fill(0)
-    totals = [_merge_into(tallies, places, sent) for places, sent in zip(owned.places, messages, strict=True)]
+    totals = [merge_into(tallies, places, sent) for places, sent in zip(owned.places, messages, strict=True)]
     return functools.reduce(merged, totals)
 
 
@@ -132,7 +131,7 @@ def _accumulate_hazards(part: ScoredRows, first: Tally, second: Tally) -> tuple[
 def _sum_hazards(part: ScoredRows, later: list[Tally]) -> tuple[Tally, Tally]:
     _risk_sets(part, later)
     is_last = part.shard == part.shard_count - 1
-    return (_NOTHING, _NOTHING) if is_last else _accumulate_hazards(part, _NOTHING, _NOTHING)[1]
+    return (NOTHING, NOTHING) if is_last else _accumulate_hazards(part, NOTHING, NOTHING)[1]
 
 
 def _send_hazards(part: ScoredRows, first: list[Tally], second: list[Tally]) -> list[np.ndarray]:
@@ -148,16 +147,6 @@ def _receive_hazards(part: ScoredRows, messages: list[np.ndarray], first: list[T
 def _tally_risks(margin: np.ndarray, of_row: np.ndarray, tallies: np.ndarray) -> None:
     for row in range(len(margin)):
         add_to(tallies[of_row[row]], tally_of(exp(bounded(margin[row]))))
-
-
-@lean_kernel
-def _merge_into(tallies: np.ndarray, places: np.ndarray, sent: np.ndarray) -> Tally:
-    """Returns the total of what was sent."""
-    total = _NOTHING
-    for i in range(len(places)):
-        add_to(tallies[places[i]], read(sent[i]))
-        total = merged(total, read(sent[i]))
-    return total
 
 
 @lean_kernel

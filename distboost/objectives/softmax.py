@@ -49,8 +49,8 @@ class SoftProbabilities(Objective):
         tile = buffer(part, "softmax", (len(gradients) + 2, _TILE), np.float64)
         _fill_gradients(part.margins, labels_of(part.targets, self.name)[0], part.targets.weight, tile, gradients)
 
-    def fill_scores(self, margins: np.ndarray, scores: np.ndarray) -> None:
-        _fill_probabilities(margins, np.empty((len(margins) + 2, min(_TILE, margins.shape[1]))), scores)
+    def fill_scores(self, margins: np.ndarray, first: int, scores: np.ndarray) -> None:
+        _fill_probabilities(margins, first, np.empty((len(margins) + 2, min(_TILE, scores.shape[1]))), scores)
 
 
 class Softmax(SoftProbabilities):
@@ -102,11 +102,11 @@ def _fill_gradients(
 
 
 @lean_kernel
-def _fill_probabilities(margins: np.ndarray, tile: np.ndarray, scores: np.ndarray) -> None:
+def _fill_probabilities(margins: np.ndarray, first: int, tile: np.ndarray, scores: np.ndarray) -> None:
     scale = tile[len(margins) + 1]
-    for start in range(0, margins.shape[1], _TILE):
-        count = min(_TILE, margins.shape[1] - start)
-        _exponentiate(margins, start, count, tile)
+    for start in range(0, scores.shape[1], _TILE):
+        count = min(_TILE, scores.shape[1] - start)
+        _exponentiate(margins, first + start, count, tile)
         for code in range(len(margins)):
             power, score = tile[code], scores[code, start:]
             for i in range(count):

@@ -1,0 +1,149 @@
+"""`cv`: one run for each fold, in step and on one binned copy of the data."""
+
+import importlib.util
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from distboost.callback.base import EvalsLog
+from distboost.callback.runner import CallbackRunner, with_standard_callbacks
+from distboost.cross_validation.folds import Folding, Split, in_training_order, mask_of
+from distboost.cross_validation.models import FoldModel, FoldModels
+from distboost.data.dataset import Dataset
+from distboost.data.matrix import DMatrix
+from distboost.engine.cluster import Cluster
+from distboost.engine.loading import Store
+from distboost.engine.run import Fold, Run
+from distboost.params import GivenParams, Params
+from distboost.params.spelling import pairs_of
+from distboost.training.messages import Messages
+from distboost.training.request import Request, either, printing_period, read_rounds
+from distboost.workers import Workers
+
+Preprocess = Callable[[DMatrix, DMatrix, dict[str, Any]], tuple[DMatrix, DMatrix, GivenParams]]
+
+
+def cv(
+    params: GivenParams,
+    dtrain: DMatrix,
+    num_boost_round: int | None = None,
+    nfold: int = 3,
+    *,
+    stratified: bool = False,
+    folds: Any = None,
+    metrics: str | Sequence[str] | None = (),
+    obj: Callable[..., Any] | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    fpreproc: Preprocess | None = None,
+    as_pandas: bool = True,
+    verbose_eval: bool | int | None = None,
+    show_stdv: bool = True,
+    seed: int = 0,
+    callbacks: Iterable[Any] | None = None,
+    shuffle: bool = True,
+    custom_metric: Callable[..., Any] | None = None,
+    workers: Workers | None = None,
+    feval: Callable[..., Any] | None = None,
+    nrounds: int | None = None,
+) -> Any:
+    """Each metric's mean and standard deviation over the folds, round by round. The arguments are XGBoost's.
+
+    The result has columns such as "test-rmse-mean". It is a pandas DataFrame or, without `as_pandas` or pandas, a dict
+    of lists. Early stopping watches the last metric's mean on the test rows, and cuts the table after the best round.
+
+    Rows, or whole queries, are dealt to `nfold` folds by `seed`, unless `folds` gives (training rows, test rows) pairs
+    or a scikit-learn splitter. `fpreproc(dtrain, dtest, params)` may return other data or parameters for each fold.
+    """
+    named = [("eval_metric", [metrics] if isinstance(metrics, str) else list(metrics))] if metrics else []
+    given = [pair for pair in pairs_of(params) if not (named and pair[0] == "eval_metric")] + named
+    request = Request(
+        params=Params.parse(given),
+        data=dtrain,
+        rounds=read_rounds(either(num_boost_round=num_boost_round, nrounds=nrounds)),
+        evals=[(dtrain, "train"), (dtrain, "test")],
+        objective=obj,
+        metric=either(custom_metric=custom_metric, feval=feval),
+        base=None,
+        callbacks=with_standard_callbacks(
+            callbacks,
+            verbose_eval=printing_period(verbose_eval, None, None),
+            early_stopping_rounds=early_stopping_rounds,
+            maximize=maximize,
+            show_stdv=show_stdv,
+        ),
+        workers=workers,
+        saving=None,
+        deadline=None,
+    )
+    folding = Folding.read(nfold, stratified, shuffle, seed, folds)
+    with Messages(request.params.verbosity, None), ExitStack() as stack:
+        threads = request.params.nthread if request.params.nthread > 0 else None
+        starter = _Starter(request, workers or stack.enter_context(Workers(threads=threads)), stack)
+        splits = folding.splits(dtrain, starter.dataset)
+        table = _validate(FoldModels([starter.start(split, fpreproc, given) for split in splits]), request)
+    if as_pandas and importlib.util.find_spec("pandas"):
+        return importlib.import_module("pandas").DataFrame(table)
+    return table
+
+
+class _Starter:
+    """Starts the folds' runs, and leaves it to `stack` to close them."""
+
+    def __init__(self, request: Request, workers: Workers, stack: ExitStack) -> None:
+        self._request, self._workers, self._stack = request, workers, stack
+        # The workers describe the data once, and the runs find it there.
+        with workers.lock:
+            store = Store(Cluster(workers), reusable=True)
+            stack.callback(store.release)
+            self.dataset: Dataset = store.training_set(request.data, request.params.max_bin, None).dataset
+
+    def start(self, split: Split, preprocess: Preprocess | None, given: list[tuple[str, Any]]) -> FoldModel:
+        data, params = self._request.data, self._request.params
+        fold = Fold(*(in_training_order(rows, self.dataset) for rows in split))
+        # A mask over the shared copy can neither repeat a row nor follow changes to it.
+        shares = all(len(rows) == len(distinct) for rows, distinct in zip(split, fold, strict=True))
+        if preprocess is not None or not shares:
+            train, test = (self._slice(rows) for rows in split)
+        if preprocess is not None:
+            before = train.content_key(), test.content_key(), train.feature_weights
+            train, test, changed = preprocess(train, test, {**dict(given), "eval_metric": list(params.eval_metric)})
+            params = Params.parse(changed)
+            shares &= before[:2] == (train.content_key(), test.content_key()) and before[2] is train.feature_weights
+        if not shares:
+            return FoldModel(self._run(params, train, [(train, "train"), (test, "test")]), [train, test].__getitem__)
+        packed = [np.packbits(mask_of(rows, self.dataset)) for rows in split]
+        run = self._run(params, data, fold=fold)
+        return FoldModel(run, lambda side: self._slice(np.flatnonzero(np.unpackbits(packed[side]))))
+
+    def _slice(self, rows: np.ndarray) -> DMatrix:
+        return self._request.data.slice(rows, allow_groups=True)
+
+    def _run(self, params: Params, *data: Any, fold: Fold | None = None) -> Run:
+        custom = self._request.objective is not None
+        return self._stack.enter_context(Run(self._workers, params, *data, custom_objective=custom, fold=fold))
+
+
+def _validate(models: FoldModels, request: Request) -> dict[str, list[float]]:
+    runner = CallbackRunner(request.callbacks)
+    runner.before_training(models)
+    for epoch in range(request.rounds):
+        if runner.before_iteration(models, epoch):
+            break
+        if runner.after_iteration(models, epoch, models.advance(request.objective, request.metric)):
+            break
+    runner.after_training(models)
+    stopped_early = runner.stopped_by is not None and models.attr("best_iteration") is not None
+    return _table(runner.log, models.best_iteration + 1 if stopped_early else None)
+
+
+def _table(log: EvalsLog, rounds: int | None) -> dict[str, list[float]]:
+    return {
+        f"{set_name}-{metric}-{statistic}": [value[column] for value in values[:rounds]]
+        for set_name, metrics in log.items()
+        for metric, values in metrics.items()
+        if isinstance(values[0], tuple)  # a callback may log series of its own
+        for column, statistic in enumerate(("mean", "std"))
+    }

@@ -1,0 +1,83 @@
+"""The models of all folds, as callbacks see them."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distboost.booster import Booster
+from distboost.callback.runner import by_series
+from distboost.data.matrix import DMatrix
+from distboost.engine.run import Run
+from distboost.errors import ParameterError
+from distboost.numerics.sums import exact_sum, to_float
+from distboost.params import GivenParams
+
+
+class FoldModel:
+    """One fold, under XGBoost's names. Its matrices are made only if they are asked for."""
+
+    def __init__(self, run: Run, matrix: Callable[[int], DMatrix]) -> None:
+        self.run = run
+        self.bst = Booster.from_model(run.model)
+        self._matrix = matrix
+
+    @functools.cached_property
+    def dtrain(self) -> DMatrix:
+        return self._matrix(0)
+
+    @functools.cached_property
+    def dtest(self) -> DMatrix:
+        return self._matrix(1)
+
+
+class FoldModels:
+    """Stands in for a Booster: what is set goes to every fold, and what is read comes from the first."""
+
+    def __init__(self, folds: list[FoldModel]) -> None:
+        self.cvfolds = folds
+
+    def set_attr(self, **attributes: object) -> None:
+        for fold in self.cvfolds:
+            fold.bst.set_attr(**attributes)
+
+    def set_param(self, params: GivenParams | str, value: Any = None) -> None:
+        for fold in self.cvfolds:
+            fold.bst.set_param(params, value)
+
+    def attr(self, key: str) -> str | None:
+        return self.cvfolds[0].bst.attr(key)
+
+    def num_boosted_rounds(self) -> int:
+        return self.cvfolds[0].bst.num_boosted_rounds()
+
+    @property
+    def best_iteration(self) -> int:
+        return self.cvfolds[0].bst.best_iteration
+
+    @property
+    def best_score(self) -> float:
+        return self.cvfolds[0].bst.best_score
+
+    def advance(
+        self, objective: Callable[..., Any] | None, metric: Callable[..., Any] | None
+    ) -> list[tuple[str, str, tuple[float, float]]]:
+        """Add a round to each fold. Returns each set's and metric's mean and standard deviation over the folds."""
+        scores = []
+        for fold in self.cvfolds:
+            fold.run.boost(objective)
+            scores.append(by_series(fold.run.evaluate(metric)))
+        if any(each.keys() != scores[0].keys() for each in scores):
+            raise ParameterError("The folds report different metrics, so they cannot be averaged.")
+        return [(*series, _mean_and_deviation([each[series] for each in scores])) for series in scores[0]]
+
+
+def _mean_and_deviation(values: list[float]) -> tuple[float, float]:
+    mean = _mean(values)
+    return mean, math.sqrt(_mean([(value - mean) * (value - mean) for value in values]))
+
+
+def _mean(values: list[float]) -> float:
+    return to_float(exact_sum(np.array(values))) / len(values)
