@@ -18,6 +18,7 @@ Document = dict[str, Any]
 Kind = TypeVar("Kind")
 
 INT32_MAX = 2**31 - 1
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _UBJSON_START = re.compile(rb"\{[LlIUi]")
 
 
@@ -76,9 +77,14 @@ def count(document: Any, key: str, default: int | None = None, most: int = INT32
 def texts(document: Any, key: str) -> tuple[str, ...] | None:
     """An optional list of strings. An empty one counts as absent."""
     items = member(document, key, list, [])
-    if not all(isinstance(item, str) for item in items):
+    if not all(map(is_text, items)):
         raise ModelError(f"{key!r} must be a list of strings")
     return tuple(items) or None
+
+
+def is_text(value: Any) -> bool:
+    """JSON can spell half of a character, which could not be saved again."""
+    return isinstance(value, str) and not _SURROGATE.search(value)
 
 
 def integers(document: Any, key: str, length: int | None = None) -> np.ndarray:

@@ -13,7 +13,7 @@ import xxhash
 from distboost.data.limits import MAX_FEATURES
 from distboost.errors import ModelError, ParameterError
 from distboost.model.booster_format import StoredBooster, write_booster
-from distboost.model.document import ENCODINGS, Document, count, decode, floats, integers, member
+from distboost.model.document import ENCODINGS, Document, count, decode, floats, integers, is_text, member
 from distboost.model.encoded_trees import tree_list_pieces
 from distboost.model.model import OWN_PREFIX, Model
 from distboost.model.objective_format import (
@@ -117,7 +117,7 @@ def read(data: bytes) -> ModelFile:
     try:
         document = decode(data)
         attributes = member(member(document, "learner", dict), "attributes", dict)
-        if not all(isinstance(text, str) for text in attributes.values()):
+        if not all(map(is_text, [*attributes, *attributes.values()])):
             raise ModelError("an attribute is not text")
         checksum = _verify(data, attributes.get(_CHECKSUM))
     except ModelError as error:
@@ -153,7 +153,7 @@ def _verify(data: bytes, stored: str | None) -> Literal["sound", "absent", "bad"
     if stored is None:
         return "absent"
     as_saved = data.removeprefix(codecs.BOM_UTF8).rstrip()  # editors add a byte-order mark and a last newline
-    blanked = as_saved.replace(stored.encode(errors="replace"), _BLANK_CHECKSUM.encode(), 1)
+    blanked = as_saved.replace(stored.encode(), _BLANK_CHECKSUM.encode(), 1)
     return "sound" if xxhash.xxh3_128_hexdigest(blanked) == stored else "bad"
 
 
@@ -186,7 +186,7 @@ def _read_model(document: Document, attributes: dict[str, str], trusted: bool) -
 
 
 def _stored_params(attributes: dict[str, str]) -> dict[str, Any]:
-    return decode(member(attributes, _PARAMS, str).encode(errors="replace"))
+    return decode(member(attributes, _PARAMS, str).encode())
 
 
 def _read_base_score(text: str, outputs: int) -> np.ndarray:

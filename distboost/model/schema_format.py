@@ -111,7 +111,7 @@ def _read_texts(values: np.ndarray, offsets: np.ndarray, version: list[int]) -> 
 
 
 def read_extras(schema: Schema, text: str, outputs: int) -> Schema:
-    extras = decode(text.encode(errors="replace"))
+    extras = decode(text.encode())
     classes = texts(extras, "class_names")
     if classes and len(classes) > max(outputs, 2):
         raise ModelError(f"it names {len(classes)} classes for {outputs} outputs")

@@ -210,7 +210,6 @@ def note_leaves(forest: Forest, position: int, leaves: np.ndarray, first: int, f
 
 @functools.cache
 def _walker(make_keys: MakeKeys, step: Step, use: Use) -> Callable[..., None]:
-    @lean_kernel
     def walk_blocks(forest: Forest, values: Any, rows: int, keys: np.ndarray, scratch: np.ndarray, out: Any) -> None:
         keys = keys[-np.int64(keys.ctypes.data) % 64 // 4 :]  # so that no vector straddles two cache lines
         for first in range(0, rows, forest.block_rows):
@@ -223,7 +222,9 @@ def _walker(make_keys: MakeKeys, step: Step, use: Use) -> Callable[..., None]:
                 _find_leaves(step, forest, forest.trees[position], keys, block_rows, scratch)
                 use(forest, position, scratch[:block_rows], first, out)
 
-    return walk_blocks
+    # Variants that different processes cached must not share a symbol.
+    walk_blocks.__qualname__ = f"walk_{make_keys.__name__}_{step.__name__}_{use.__name__}"
+    return lean_kernel(walk_blocks)
 
 
 def walk(forest: Forest, values: Values, use: Use, out: Any) -> None:

@@ -110,6 +110,12 @@ def test_columns_are_matched_by_name():
         ours.predict(renamed)
 
 
+def test_an_array_is_matched_against_integer_category_names():
+    x = np.random.default_rng(0).choice([5.0, 7.0, 300.0], (200, 1))
+    ours = db.train({"eta": 1, "lambda": 0}, db.DMatrix(x, x[:, 0] == 7, categorical=[0]), 1)
+    assert_close(ours.inplace_predict(x), (x[:, 0] == 7).astype(np.float32))
+
+
 @pytest.mark.parametrize("rows", [1, 50])
 def test_dense_zeros_are_refused_by_a_model_of_sparse_rows(rows):
     ours, x = peer("sparse").ours(), peer("sparse").x[:rows]
@@ -127,7 +133,6 @@ def test_dense_zeros_are_refused_by_a_model_of_sparse_rows(rows):
         ("plain", 6, {"iteration_range": 3}, "two whole numbers"),
         ("plain", 6, {"pred_leaf": True, "pred_contribs": True}, "Only one of"),
         ("plain", 6, {"approx_contribs": True}, "needs pred_contribs"),
-        ("dart", 6, {"training": True}, "cannot drop trees"),
         ("linear", 6, {"pred_leaf": True}, "no leaves"),
     ],
 )

@@ -53,16 +53,17 @@ def test_updates_follow_new_labels_and_parameters(sets):
         assert ours.save_raw() == expected.save_raw()
 
 
-def test_a_loop_with_its_own_gradients(sets):
+@pytest.mark.parametrize("params", [PARAMS, PARAMS | {"booster": "dart", "one_drop": True}])
+def test_a_loop_with_its_own_gradients(sets, params):
     train, _ = sets
 
     def squared_error(margins, matrix):
         return margins - matrix.get_label(), np.ones_like(margins)
 
-    ours = db.Booster(PARAMS, [train])
+    ours = db.Booster(params, [train])
     for index in range(3):
         ours.boost(train, index, *squared_error(ours.predict(train, output_margin=True, training=True), train))
-    assert_close(ours.predict(train), db.train(PARAMS, train, 3, obj=squared_error).predict(train))
+    assert_close(ours.predict(train), db.train(params, train, 3, obj=squared_error).predict(train))
 
 
 def test_a_loaded_model_evaluates_as_in_xgboost_and_stays_as_it_was():
@@ -78,7 +79,7 @@ def test_a_loaded_model_evaluates_as_in_xgboost_and_stays_as_it_was():
     assert ours.save_raw() == peer("categories").ours().save_raw()
 
 
-@pytest.mark.parametrize("name", ["categories", "pruned", "sparse"])
+@pytest.mark.parametrize("name", ["categories", "pruned", "sparse", "vector leaves"])
 def test_xgboosts_models_continue(name):
     _, x, y, _ = peer(name)
     ours, matrix = peer(name).ours(), db.DMatrix(x, y)
