@@ -176,12 +176,13 @@ def describe_inputs(inputs: Inputs, scan: Scan = scan_here, *, regroup: bool = T
     """With `regroup=False` the rows stay in input order, and the blocks are fit only for reading their targets."""
     arrays = {role: array for role, array in inputs.arrays.items() if inputs.request.wants(role)}
     runs = inputs.queries if inputs.request.labelled else None
-    request = replace(inputs.request, arrays=frozenset(arrays) | ({"query"} if runs is not None else set()))
+    given = frozenset(arrays) | ({"query"} if runs is not None else set())
+    request = replace(inputs.request, arrays=given, holds_out=isinstance(inputs.picked, Holdout))
     contents = inputs.source.survey(request, scan)
     source, schema = Pieces(contents.pieces), contents.schema
     check_shape(source.rows, schema.feature_count)
     selection, source_runs = _select(inputs.picked, source.rows, contents.queries)
-    runs = source_runs if runs is None else runs
+    runs = source_runs if runs is None and request.labelled else runs
     queries = None if runs is None else _checked_queries(runs, selection.rows)
 
     if "label" in arrays:

@@ -1,5 +1,7 @@
 """Labels that are names of classes."""
 
+import warnings
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,6 +24,7 @@ def settle_classes(found: Iterable[str], request: Request) -> tuple[str, ...]:
     """The classes by code: those of the reference, or else sorted, with the positive one last."""
     names, reference = sorted(set(found)), request.reference
     if reference is None:
+        _warn_of_near_twins(names)
         return _with_positive_last(names, request.positive_label)
     if reference.class_names is None:
         raise DataError(f"The labels are the classes {listed(names)}, but the model was trained on numeric labels.")
@@ -56,6 +59,13 @@ def code_labels(label: np.ndarray, request: Request) -> tuple[np.ndarray, tuple[
     classes = settle_classes(filter(None, names), request)
     codes = {name: code for code, name in enumerate(classes)}
     return np.array([codes.get(name, np.nan) for name in names], np.float32)[inverse].reshape(label.shape), classes
+
+
+def _warn_of_near_twins(names: list[str]) -> None:
+    words = [name for name in names if len(name) > 1]  # single letters may well be classes in both cases
+    counts = Counter(name.casefold() for name in words)
+    if twins := [name for name in words if counts[name.casefold()] > 1]:
+        warnings.warn(f"The labels {listed(twins)} differ only in letter case, but are separate classes.", stacklevel=2)
 
 
 def _with_positive_last(names: list[str], positive: str | None) -> tuple[str, ...]:

@@ -33,7 +33,7 @@ def listed(names: Sequence[object], limit: int = 8) -> str:
 
 def quoted(value: object) -> str:
     text = repr(value)
-    return text if len(text) <= 60 else f"{text[:56]}...{text[-1]}"
+    return text if len(text) <= 60 else f"{text[:28]}...{text[-28:]}"
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,7 @@ class Request:
     labelled: bool = True
     carry: tuple[ColumnKey, ...] = ()
     targets_only: bool = False
+    holds_out: bool = False  # then queries decide which rows there are, even without labels
 
     @property
     def training(self) -> bool:
@@ -98,7 +99,9 @@ class Request:
         return self.reference is None or self.extend
 
     def wants(self, role: str) -> bool:
-        return role not in self.arrays and (self.labelled or role == "base_margin")
+        return role not in self.arrays and (
+            self.labelled or role == "base_margin" or (role == "query" and self.holds_out)
+        )
 
     def column_options(self) -> list[str]:
         """The options in use that pick columns."""

@@ -11,7 +11,7 @@ from distboost.data.batch import Batch, Targets, rows_per_batch
 from distboost.data.request import Request
 from distboost.data.resolution import check_resolution, may_be_coarse
 from distboost.data.sources.base import Contents, Scan
-from distboost.data.sources.positional import missing_marker, positional_schema
+from distboost.data.sources.positional import integer_categories, missing_marker, positional_schema
 from distboost.errors import DataError
 
 _SAMPLED_ROWS = 256
@@ -75,16 +75,27 @@ class ArraySource:
         return digest.hexdigest()
 
     def survey(self, request: Request, scan: Scan) -> Contents:
-        if request.column_options():
-            from distboost.data.sources.table import TableSource
-
-            return TableSource.of_array(self.values).survey(request, scan)
+        if request.column_options() or integer_categories(request):
+            return self._survey_as_table(request, scan)
         schema = positional_schema(request, self.values.shape[1])
         if request.targets_only:
             return Contents([ArrayPiece(self.values[:, :0])], schema, 0)
         if request.training and request.labelled and self.values.dtype != np.float32 and self.rows:
             self._check_resolution(request)
         return Contents([ArrayPiece(self.values, missing_marker(request))], schema, self.values.size)
+
+    def _survey_as_table(self, request: Request, scan: Scan) -> Contents:
+        """An array can hold the names of categories only if they are integers. For the others it holds codes."""
+        from distboost.data.sources.table import TableSource
+
+        table, reference = TableSource.of_array(self.values), request.reference
+        if reference is None:
+            return table.survey(request, scan)
+        contents = table.survey(
+            replace(request, reference=replace(reference, categories=integer_categories(request))), scan
+        )
+        contents.schema = replace(reference, categories=reference.categories | contents.schema.categories)
+        return contents
 
     def _check_resolution(self, request: Request) -> None:
         sample = self.values[:: 1 + self.rows // _SAMPLED_ROWS]

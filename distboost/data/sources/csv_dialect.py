@@ -50,12 +50,13 @@ def sniff(head: bytes, name: str, request: Request) -> Dialect | None:
     names = _column_names(titles, name)
     cells = body if named else [rows[0], *body]
     types = [_type([row[index] for row in cells], options) for index in range(len(names))]
+    header_bytes = len("".join(lines[: sample[0][1]]).encode()) if named else 0
+    unknown = Kind.UNTYPED if head[header_bytes:].strip() else Kind.NULL
     fields = {
-        column: Field(Kind.UNTYPED if each is None else Field.of(each).kind, pa.string(), unasked=not title)
+        column: Field(unknown if each is None else Field.of(each).kind, pa.string(), unasked=not title)
         for column, title, each in zip(names, titles, types, strict=True)
     }
     floats = frozenset(column for column, each in zip(names, types, strict=True) if each == pa.float64())
-    header_bytes = len("".join(lines[: sample[0][1]]).encode()) if named else 0
     return Dialect(delimiter, Header(name, fields, named), header_bytes, floats)
 
 
@@ -102,16 +103,11 @@ def _tidy(cell: str) -> str:
 
 def _refuse_title(rows: list[Row], lines: list[int], name: str, options: FileOptions) -> None:
     """A title has fewer cells than the table below it, or fewer that are filled."""
-    width = Counter(len(row) for row in rows[len(rows) // 2 :]).most_common(1)[0][0]
     if options.header is False or options.skip_rows is not None:
         return
+    width = Counter(len(row) for row in rows[len(rows) // 2 :]).most_common(1)[0][0]
     for index, row in enumerate(rows[:_SNIFFED_LINES]):
-        filled = [cell for cell in row if cell]
-        padded = (
-            len(filled) <= min(2, width // 2)
-            and not any(row[len(filled) :])
-            and not _is_value(filled[0] if filled else "")
-        )
+        padded = not _is_value(row[0]) and width > 1 and not any(row[min(2, width // 2) :])
         if len(row) == width and not padded:
             if index and (len(rows[0]) != width or not any(_is_value(cell) for cell in row if cell)):
                 raise DataError(
@@ -140,7 +136,7 @@ def _has_header(first: Row, body: list[Row], request: Request) -> bool:
         return True
     missing = request.files.missing_text or ()
     words = [index for index, cell in enumerate(first) if not _is_value(cell) and cell not in missing]
-    if not words:
+    if not words or sum(bool(re.fullmatch(r"-?\d+[.,]\d+", cell)) for cell in first) > len(words):
         return False
     columns = {index: [row[index] for row in body if row[index] not in spelling.MISSING_WORDS] for index in words}
     if any(first[index] in cells for index, cells in columns.items()) and len(words) < len(first):

@@ -19,7 +19,9 @@ from distboost.errors import DataError
 from distboost.files import local_path
 
 _SIGNATURES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
-_LIBSVM_LINE = re.compile(rb"^(\xef\xbb\xbf)?[ \t]*[-+.,:\deE]+([ \t]+(qid|\d+):[^\s:]+)+[ \t]*(#|\r?$)", re.MULTILINE)
+_LIBSVM_LINE = re.compile(
+    rb"^(\xef\xbb\xbf)?[ \t]*[-+]?[\d.]+([eE][-+]?\d+)?(:[\d.]+)?([ \t]+(qid|\d+):[^\s:]+)+[ \t]*(#|\r?$)", re.MULTILINE
+)
 _SNIFFED_BYTES = 1 << 20
 
 

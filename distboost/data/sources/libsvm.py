@@ -113,7 +113,7 @@ def group_files(file: File) -> list[File]:
 
 
 def survey_pieces(unmeasured: Sequence[LibsvmPiece], request: Request, scan: Scan) -> Contents:
-    refuse_column_options(request, "LIBSVM files, whose first field is the label")
+    refuse_column_options(request, "a LIBSVM file")
     found: list[_Findings] = scan(partial(_census, request), unmeasured)
     pieces = [replace(p, text=p.text.measured(f.sizes)) for p, f in zip(unmeasured, found, strict=True)]
     faults, rows = Faults(), 0

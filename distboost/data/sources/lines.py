@@ -156,8 +156,8 @@ def end_of_lines(data: bytes) -> int:
 
 def not_utf8(place: str) -> DataError:
     return DataError(
-        f"The text is not UTF-8 in {place}. Give its {option('encoding')}: Excel on Windows saves 'cp1252', or "
-        "'utf-16' as Unicode text. A workbook itself has to be saved as CSV first."
+        f"There are bytes that are not UTF-8 text in {place}. Give its {option('encoding')}: Excel on Windows saves "
+        "'cp1252', or 'utf-16' as Unicode text. A workbook itself has to be saved as CSV first."
     )
 
 

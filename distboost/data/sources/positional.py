@@ -3,7 +3,7 @@
 import numpy as np
 
 from distboost.data.request import Request, listed, option
-from distboost.data.schema import Schema
+from distboost.data.schema import Category, Schema
 from distboost.errors import DataError, ParameterError
 
 
@@ -29,7 +29,21 @@ def check_feature_lists(request: Request, width: int) -> None:
             raise DataError(f"{keyword} has {len(values):,} entries, but the data has {width:,} features.")
 
 
+def integer_categories(request: Request) -> dict[int, tuple[Category, ...]]:
+    """The reference's categories that numbers name, unless `feature_types` says that the numbers are codes."""
+    if request.reference is None or "c" in (request.feature_types or ()):
+        return {}
+    return {
+        index: names for index, names in request.reference.categories.items() if names and isinstance(names[0], int)
+    }
+
+
 def refuse_column_options(request: Request, what: str) -> None:
+    if integer_categories(request):
+        raise DataError(
+            f"The model's categories are named by integers, which cannot be told from codes in {what}. "
+            "Pass a table, or give feature_types with 'c' for the features that hold codes."
+        )
     if used := request.column_options():
         raise ParameterError(f"{option(used[0])} picks columns of a table, and does not apply to {what}.")
 

@@ -117,8 +117,8 @@ def _wait_for_a_cpu() -> None:
     while ray.is_initialized() and ray.cluster_resources().get("CPU") and ray.available_resources().get("CPU", 0) < 1:
         if time.monotonic() > deadline:
             raise DataError(
-                f"Computing the Ray dataset needs a CPU, but all {ray.cluster_resources()['CPU']:g} of the cluster have "
-                f"been held for {_CPU_WAIT_SECONDS} s. If Workers hold them, make the DMatrix before they start, or "
-                "close them first. To wait for other jobs, pass dataset.materialize()."
+                f"Computing the Ray dataset needs a CPU, but all {ray.cluster_resources()['CPU']:g} of the cluster "
+                f"have been held for {_CPU_WAIT_SECONDS} s. If Workers hold them, make the DMatrix before they "
+                "start, or close them first. To wait for other jobs, pass dataset.materialize()."
             )
         time.sleep(0.1)

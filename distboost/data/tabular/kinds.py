@@ -103,8 +103,10 @@ class Kinds:
         """Writers give some type even to a column without values. That type says nothing."""
         filled = scan(partial(filled_columns, names), parts)
         for name in names:
-            headers = [part.header for part, found in zip(parts, filled, strict=True) if name in found]
-            self._fields[name] = {header.fields[name]: header.source for header in reversed(headers)}
+            self._fields[name] = {}
+            for part, found in zip(parts, filled, strict=True):
+                if name in found:
+                    self._fields[name].setdefault(part.header.fields[name], part.header.source)
 
     def _unified(self, name: str) -> Kind:
         settled = self._settled(name)

@@ -1,6 +1,5 @@
 """The columns of all parts as one list, and the role that each of them plays."""
 
-import difflib
 import logging
 import re
 import unicodedata
@@ -12,6 +11,7 @@ from distboost.data.schema import Schema
 from distboost.data.sources.positional import check_feature_lists
 from distboost.data.tabular.part import Field, Header
 from distboost.errors import DataError
+from distboost.params.suggest import suggestion
 
 log = logging.getLogger("distboost")
 
@@ -30,18 +30,24 @@ class Columns:
                 self.fields = {name: self.fields.get(name, {}) for name in _merged(list(self.fields), header.fields)}
             for name, field in header.fields.items():
                 self.fields[name].setdefault(field, header.source)
-        self._positions = [name for name, fields in self.fields.items() if not all(f.in_path for f in fields)]
+        self.positions = [name for name, fields in self.fields.items() if not all(f.in_path for f in fields)]
         _check_letter_case(self, filled)
 
     def get(self, key: ColumnKey) -> str | None:
         if isinstance(key, str):
-            for name in (key, unicodedata.normalize("NFC", key.strip())):
-                if name in self.fields:
-                    return name
+            if (name := self.named_like(key)) is not None:
+                return name
             if not re.fullmatch(r"-?\d{1,18}", key):
                 return None
-        position, count = int(key), len(self._positions)
-        return self._positions[position] if -count <= position < count else None
+        position, count = int(key), len(self.positions)
+        return self.positions[position] if -count <= position < count else None
+
+    def named_like(self, name: str) -> str | None:
+        """The column of this name or, failing that, the only one that differs just in letter case or outer spaces."""
+        if name in self.fields:
+            return name
+        matches = [column for column in self.fields if _folded(column) == _folded(name)]
+        return matches[0] if len(matches) == 1 else None
 
     def find(self, key: ColumnKey, keyword: str) -> str:
         name = self.get(key)
@@ -51,15 +57,17 @@ class Columns:
 
     def lacking(self, name: str) -> str:
         """The end of a sentence about a column that is not there."""
+        if len(self.positions) == 1 and re.search(r"[ \t,;|]", self.positions[0]):
+            return f"but {self.source} has the one column {listed(self.positions)}. Give its {option('delimiter')}."
         if not self.named:
             return (
-                f"but {self.source} has no header, only the positions 0 to {len(self._positions) - 1}. "
+                f"but {self.source} has no header, only the positions 0 to {len(self.positions) - 1}. "
                 f"If its first line is a header, say so with {option('header')}."
             )
-        by_lower_case = {column.lower(): column for column in self.fields}
-        close = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.75)
-        guess = f" Did you mean {quoted(by_lower_case[close[0]])}?" if close else ""
-        return f"but {self.source} has only {listed(list(self.fields))}.{guess}"
+        hint = suggestion(name, self.fields)
+        if not hint and any(map(self.unasked, self.positions[1:])):
+            hint = f" If the header takes several lines, pass over all but the last with {option('skip_rows')}."
+        return f"but {self.source} has only {listed(list(self.fields))}.{hint}"
 
     def unasked(self, name: str) -> bool:
         return all(field.unasked for field in self.fields[name])
@@ -122,6 +130,11 @@ def _candidates(columns: Columns, request: Request, roles: dict[str, tuple[str, 
     dropped = set(_found(columns, request.drop, "drop", required=first_time))
     if request.features is None:
         taken = dropped.union(*roles.values())
+        unnamed = [name for name in columns.positions if name not in taken and columns.unasked(name)]
+        if unnamed and first_time and request.labelled and not request.targets_only:
+            log.info(
+                "Leaving out %s, which has no name. To use it, list it in %s.", listed(unnamed), option("features")
+            )
         return [name for name in columns.fields if name not in taken and not columns.unasked(name)]
     names = [name for name in _found(columns, request.features, "features", required=first_time) if name not in dropped]
     if leaked := [name for name in names if name in roles.get("label", ())]:
@@ -149,8 +162,9 @@ def _matched(columns: Columns, candidates: list[str], request: Request, referenc
                 f"{len(candidates):,}. Leave out columns that are not features with {option('drop')}."
             )
         return candidates
-    by_name = {name: name for name in columns.fields}
-    if request.feature_names is not None:
+    if request.feature_names is None:
+        by_name = _by_name(columns, reference.feature_names)
+    else:
         by_name = dict(zip(request.feature_names, candidates, strict=True))
     if absent := [name for name in reference.feature_names if name not in by_name]:
         raise DataError(f"The model needs {listed(absent)}, {columns.lacking(absent[0])}")
@@ -158,6 +172,17 @@ def _matched(columns: Columns, candidates: list[str], request: Request, referenc
     if request.extend and (unused := sorted(set(candidates) - set(features))):
         log.info("The model has no feature for %s, so training goes on without.", listed(unused))
     return features
+
+
+def _by_name(columns: Columns, names: tuple[str, ...]) -> dict[str, str]:
+    """A column that has one feature's exact name never stands in for another."""
+    found = {name: name for name in names if name in columns.fields}
+    spare = {_folded(column): column for column in columns.fields if column not in found}
+    return found | {name: spare.pop(_folded(name)) for name in names if name not in found and _folded(name) in spare}
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip()).casefold()
 
 
 def _merged(known: list[str], names: dict[str, Field]) -> list[str]:
@@ -192,7 +217,7 @@ def _check_letter_case(columns: Columns, headers: Sequence[Header]) -> None:
     """Otherwise "Age" in one file and "age" in the next would be two features, each half missing."""
     seen: dict[str, str] = {}
     for name, fields in columns.fields.items():
-        other = seen.setdefault(name.lower(), name)
+        other = seen.setdefault(_folded(name), name)
         if other != name and not any(name in header.fields and other in header.fields for header in headers):
             first, second = next(iter(columns.fields[other].values())), next(iter(fields.values()))
             raise DataError(f"A column is {quoted(other)} in {first} but {quoted(name)} in {second}. Give it one name.")

@@ -29,12 +29,12 @@ _QUANTITY = re.compile(f"{_AMOUNT}|{_DATE}", re.IGNORECASE)
 
 
 def tidy(text: pa.Array, options: FileOptions) -> pa.Array:
-    """Cells without the spaces around them, in one spelling of accents, and null where they say "missing"."""
+    """Cells without spaces around them, with one form of each accent and space, and null if they say "missing"."""
     text = pc.utf8_trim_whitespace(text)
     if pc.any(pc.starts_with(text, '"')).as_py():  # the reader takes a quote after a space as part of the cell
         text = pc.utf8_trim_whitespace(pc.replace_substring_regex(text, '^"(.*)"$', r"\1"))
     if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-        text = pc.utf8_normalize(text, "NFC")
+        text = pc.utf8_normalize(pc.replace_substring_regex(text, f"[{_SPACES}]", " "), "NFC")
     return _without(text, MISSING_WORDS if options.missing_text is None else ("", *options.missing_text))
 
 
@@ -84,8 +84,7 @@ def _parsers(options: FileOptions) -> Iterator[Callable[[pa.Array], pa.Array]]:
 
 def _floats(text: pa.Array, options: FileOptions) -> pa.Array:
     if options.thousands is not None:
-        marks = _SPACES if options.thousands == " " else options.thousands
-        text = pc.replace_substring_regex(text, "[" + "".join(rf"\x{{{ord(c):x}}}" for c in marks) + r"](\d{3})", r"\1")
+        text = pc.replace_substring_regex(text, rf"\x{{{ord(options.thousands):x}}}(\d\d\d)", r"\1")
     if options.decimal == ",":
         text = pc.replace_substring(pc.replace_substring(text, ".", "!"), ",", ".")
     return pc.replace_substring(text, "\u2212", "-").cast(pa.float64())

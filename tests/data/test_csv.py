@@ -1,0 +1,253 @@
+"""A CSV file as people save it gives the rows of a clean one, or a message that names the cause and the option."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import unicodedata
+import zipfile
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from distboost import DataError, DMatrix
+from distboost.data.dataset import describe
+from tests.data.reading import assert_equal, assert_same_rows, decode, read, write
+
+NAN = np.nan
+TOWNS = ["Zürich", "São Paulo", "Val d'Or", "Oslo"]
+ROWS = [["day", "town", "amount", "paid", "late"]] + [
+    [
+        f"2024-0{1 + i % 9}-{10 + i % 17}",
+        TOWNS[i % 4],
+        f"{i * 123.25 - 900}" * (i % 7 != 3),
+        "true" if i % 3 else "false",
+        "no" if i % 2 else "yes",
+    ]
+    for i in range(60)
+]
+
+
+def saved(rows=ROWS, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **{"lineterminator": "\n", **dialect}).writerows(rows)
+    return text.getvalue()
+
+
+def with_column(index, change, rows=ROWS):
+    return [rows[0]] + [[change(cell) if i == index else cell for i, cell in enumerate(row)] for row in rows[1:]]
+
+
+CLEAN = saved()
+DECIMAL_COMMAS = with_column(2, lambda cell: cell.replace(".", ","))
+DAY_FIRST = saved(with_column(0, lambda cell: "/".join(cell.split("-")[::-1])))
+GROUPED = with_column(2, lambda cell: cell and f"{float(cell):,}")
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    return read(DMatrix(write(tmp_path_factory.mktemp("clean") / "a.csv", CLEAN), "late"))
+
+
+def test_the_clean_file(clean):
+    schema, values, targets = clean
+    assert schema.feature_names == ("day", "town", "amount", "paid")
+    assert (schema.categories, schema.class_names) == ({1: tuple(sorted(TOWNS))}, ("no", "yes"))
+    days = np.array([row[0] for row in ROWS[1:5]], "datetime64[s]").astype(float)
+    assert_equal(values[:4], np.c_[days, [3, 1, 2, 0], [-900, -776.75, -653.5, NAN], [0, 1, 1, 0]])
+    assert_equal(targets.label[0, :4], [1, 0, 1, 0])
+
+
+FORMS = {
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": saved(lineterminator="\r\n"),
+    "CR": saved(lineterminator="\r"),
+    "no last line break": CLEAN.rstrip(),
+    "semicolons": saved(delimiter=";"),
+    "tabs": saved(delimiter="\t"),
+    "bars": saved(delimiter="|"),
+    "all quoted": saved(quoting=csv.QUOTE_ALL),
+    "blank lines": "\n\n" + CLEAN.replace("yes\n", "yes\n\n  \n") + "\n",
+    "empty rows": CLEAN.replace("yes\n", "yes\n,,,,\n"),
+    "spaces": CLEAN.replace(",", " , ").replace("\n", " \n"),
+    "spaces before quotes": saved(quoting=csv.QUOTE_ALL).replace(",", ", "),
+    "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "saved index": saved([[row - 1 if row else "", *cells] for row, cells in enumerate(ROWS)]),
+    "decomposed accents": unicodedata.normalize("NFD", CLEAN),
+    "no-break spaces": CLEAN.replace(" ", "\u00a0", 3),
+    "upper-case booleans": CLEAN.replace("true", "TRUE").replace("false", "False"),
+    "signs and exponents": saved(with_column(2, lambda cell: cell and f"{float(cell):+.8E}".replace("-", "\u2212"))),
+    "times": saved(with_column(0, lambda cell: f"{cell}T01:00:00+01:00")),
+    **{
+        f"missing as {word}": saved(with_column(2, lambda c, word=word: c or word))
+        for word in ("NA", "?", " n/a", "None")
+    },
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_ordinary_forms(tmp_path, clean, form, small_chunks):
+    assert_same_rows(read(DMatrix(write(tmp_path / "a.csv", FORMS[form]), "late")), clean)
+
+
+AMBIGUOUS = {
+    "decimal commas": (saved(DECIMAL_COMMAS, delimiter=";"), "line 2 .*'-900,0'.*--decimal", {"decimal": ","}),
+    "quoted decimal commas": (saved(DECIMAL_COMMAS), "--decimal", {"decimal": ","}),
+    "thousands": (saved(GROUPED), "line 18 .*--thousands", {"thousands": ","}),
+    "German numbers": (
+        saved(with_column(2, lambda cell: cell.translate({44: ".", 46: ","}), GROUPED), delimiter=";"),
+        "--decimal",
+        {"decimal": ",", "thousands": "."},
+    ),
+    "day first": (DAY_FIRST, "'10/01/2024'.*--date-format", {"date_format": "%d/%m/%Y"}),
+    "title": ("Sales report\n\n" + CLEAN, r"'Sales report'.*\(--skip-rows\) 2", {"skip_rows": 2}),
+    "padded title": ("Sales;;;;\n;;;;\n" + saved(delimiter=";"), r"\(--skip-rows\) 2", {"skip_rows": 2}),
+    "separator line": ("sep=;\n" + saved(delimiter=";"), r"\(--skip-rows\) 1", {"skip_rows": 1}),
+    "two header lines": ("When,,What,,\n" + CLEAN, "--skip-rows", {"skip_rows": 1}),
+    "cp1252": (CLEAN.encode("cp1252"), "not UTF-8.*--encoding", {"encoding": "cp1252"}),
+    "utf-16": (saved(delimiter="\t").encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
+    "dashes": (saved(with_column(2, lambda cell: cell or "-")), "line 5 .*--missing-text", {"missing_text": "-"}),
+    "spaces as delimiters": (saved(delimiter=" "), "--delimiter", {"delimiter": " "}),
+}
+
+
+@pytest.mark.parametrize("form", AMBIGUOUS)
+def test_ambiguous_forms_name_the_option_that_settles_them(tmp_path, clean, form, small_chunks):
+    content, message, options = AMBIGUOUS[form]
+    path = write(tmp_path / "a.csv", content)
+    with pytest.raises(DataError, match=message):
+        read(DMatrix(path, "late"))
+    assert_same_rows(read(DMatrix(path, "late", **options)), clean)
+
+
+def test_the_label_may_be_in_another_letter_case(tmp_path, clean):
+    assert_same_rows(read(DMatrix(write(tmp_path / "a.csv", CLEAN), "LATE")), clean)
+
+
+def zipped(data):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.csv", data)
+    return content.getvalue()
+
+
+COMPRESSORS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zip": zipped}
+COMPRESSORS["zst"] = lambda data: pa.compress(data, "zstd", asbytes=True)
+
+
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+def test_compressed_files(tmp_path, clean, suffix, small_chunks):
+    content = COMPRESSORS[suffix](CLEAN.encode())
+    assert_same_rows(read(DMatrix(write(tmp_path / f"a.csv.{suffix}", content), "late")), clean)
+    with pytest.raises(DataError, match="Cannot read"):
+        read(DMatrix(write(tmp_path / f"a.csv.{suffix}", content[:-20]), "late"))
+
+
+def test_without_a_header_columns_go_by_position(tmp_path, clean):
+    schema, values, _ = read(DMatrix(write(tmp_path / "a.txt", saved(ROWS[1:])), "-1"))
+    assert (schema.feature_names, schema.label_names, schema.class_names) == (None, ("4",), ("no", "yes"))
+    assert_equal(values, clean[1])
+    unlabelled = write(tmp_path / "b.csv", saved([row[:4] for row in ROWS[1:]]))
+    for path, reference in [(tmp_path / "a.txt", schema), (unlabelled, schema), (unlabelled, clean[0])]:
+        assert_equal(read(DMatrix(path), reference, labelled=False)[1], values)
+    assert_equal(read(DMatrix(f"{tmp_path}/a.txt?format=csv&label_column=4"))[1], values)
+    with_dropped = describe(DMatrix(tmp_path / "a.txt", 4, drop=1)).schema
+    assert_equal(read(DMatrix(tmp_path / "a.txt"), with_dropped)[1], values[:, [0, 2, 3]])
+
+
+@pytest.mark.parametrize(
+    "content, rows",
+    [
+        ("a,b\n1,2\n", 1),
+        ("1,2\n3,4\n", 2),
+        ("?,2\n3,4\n", 2),
+        ("0,1,2\n0.5,0.5,1\n", 1),
+        ("name,2019,total\nx,1,2\nx,3,4\n", 2),
+        ("colour,shape\nred,round\nblue,round\n", 2),
+        ("red,round\nblue,round\n", 2),
+        ("rare,1\nblue,2\nblue,3\n", 3),
+        ("x\n1\n2\n", 2),
+        ("a,b\n", 0),
+    ],
+)
+def test_whether_the_first_line_is_a_header(tmp_path, content, rows):
+    path = write(tmp_path / "a.csv", content)
+    assert describe(DMatrix(path)).rows == rows
+    assert describe(DMatrix(path, header=True)).rows == content.count("\n") - 1
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_line_breaks_and_quotes_within_cells(tmp_path, newline, small_chunks):
+    notes = [f'two{newline}1,"lines",3', '5" disk', "plain", f"{newline}x"]
+    written = ['"' + note.replace('"', '""') + '"' if newline in note else note for note in notes]
+    lines = ["n,note,y", *(f"{row},{written[row % 4]},{'oops' if row == 999 else 1}" for row in range(1003))]
+    path = write(tmp_path / "a.csv", newline.join(lines))
+    batch = decode(describe(DMatrix(path, drop="y"), carry=["note"]), blocks=7)
+    assert_equal(batch.values[:, 0], np.arange(1003))
+    assert batch.carried["note"].to_pylist() == [notes[row % 4] for row in range(1003)]
+    line = newline.join(lines).partition("999,")[0].count("\n") + 1
+    with pytest.raises(DataError, match=f"'y', in line {line} of"):
+        describe(DMatrix(path, "y"))
+
+
+def test_a_column_shows_its_type_late(tmp_path):
+    rows = 250_000  # over a chunk of them
+    path = write(tmp_path / "a.csv", "whole,empty,blank,y\n" + "1234567890123,,,0\n" * rows + "1.5,2.5,word,1\n")
+    schema, values, _ = read(DMatrix(path, "y"))
+    assert schema.categories == {2: ("word",)}
+    assert_equal(values[-2:], [[1234567890123, NAN, NAN], [1.5, 2.5, 0]])
+
+
+@pytest.mark.parametrize("row", [0, 5, 9_000])
+@pytest.mark.parametrize("distinct", [2, 10_000])
+def test_one_word_among_numbers_is_an_error(tmp_path, row, distinct):
+    cells = [f"{index % distinct}.5" for index in range(10_000)]
+    cells[row] = "oops"
+    path = write(tmp_path / "a.csv", "price,y\n" + "".join(f"{cell},1\n" for cell in cells))
+    with pytest.raises(DataError, match=rf"'price', in line {row + 2} of .*a.csv, has 'oops'"):
+        read(DMatrix(path, "y"))
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        ("x,y\n" + "unknown,1\n" * 20 + "1.5,1\n2.5,1\n", "line 2 .*'unknown'"),
+        ("x,y\n$5,1\n$6,1\n", "plain numbers"),
+        ("x,y\n5%,1\n6%,1\n", "plain numbers"),
+        ("x,y\n1,2\n\n3,4,5\n6,7\n8,9\n", "3 cells in line 4"),
+        ("x,y\n1,2\n3\n6,7\n8,9\n", "1 cells in line 3"),
+        ('x,y\n1,a\n2,"b\n3,c\n', "quote opens in the row at line 3"),
+        ("x,x,y\n1,2,3\n", "named 'x'"),
+        ("x,y\n1,2\n\n3,\n4,NA\n", r"label is missing or infinite in line 4 of .*\(2 such"),
+        (b"x,y\n" + b"a,1\n" * 500 + b"\xe9,1\n", "not UTF-8 text in line 502"),
+        ("x,y\n1,2\nx,y\n3,4\n", "line 3"),
+        ("1,2\n3,4\n", "no header.*--header"),
+    ],
+)
+def test_faults_are_located(tmp_path, content, message):
+    with pytest.raises(DataError, match=message):
+        read(DMatrix(write(tmp_path / "a.csv", content), "y"))
+
+
+def test_files_must_agree_about_having_a_header(tmp_path):
+    write(tmp_path / "1.csv", "x,y\n1,2\n")
+    write(tmp_path / "2.csv", "3,4\n")
+    with pytest.raises(DataError, match=r"2.csv seems to have none"):
+        describe(DMatrix(tmp_path, "y"))
+
+
+def test_declared_categories_and_carried_cells_stay_as_written(tmp_path):
+    path = write(tmp_path / "a.csv", "zip,size,country\n007,10.0,NA\n7,9,DE\n")
+    dataset = describe(DMatrix(path, categorical=["zip", "size"], missing_text=[]), carry=["zip", "size"])
+    assert dataset.schema.categories == {0: ("007", "7"), 1: (9, 10), 2: ("DE", "NA")}
+    batch = decode(dataset)
+    assert_equal(batch.values, [[0, 1, 1], [1, 0, 0]])
+    assert batch.carried.to_pydict() == {"zip": ["007", "7"], "size": ["10.0", "9"]}
+
+
+def test_a_row_of_missing_values_is_scored(tmp_path):
+    schema = describe(DMatrix(write(tmp_path / "a.csv", "a,b,y\n1,2,3\n"), "y")).schema
+    path = write(tmp_path / "b.csv", "a,b\n,\n1,2\n")
+    assert_equal(read(DMatrix(path), schema, labelled=False)[1], [[NAN, NAN], [1, 2]])
