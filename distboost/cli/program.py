@@ -64,8 +64,14 @@ def _fail(message: str, status: int = 1) -> NoReturn:
 
 
 class _Notices(logging.Handler):
+    """Says nothing twice in a row, as each fold of a cross-validation would."""
+
+    _last = ""
+
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
+        if (text := record.getMessage()) != self._last:
+            self._last = text
+            say(text)
 
 
 @contextmanager

@@ -55,6 +55,10 @@ class _Part(NamedTuple):
 def _check_shape(dataset: Dataset, model: Model, outputs: int) -> None:
     if not dataset.rows:
         raise DataError("The data has no rows to evaluate on.")
+    if model.params.objective.startswith("rank:") and not dataset.has_queries:
+        raise DataError(
+            "A ranking model is measured query by query, but the data has none. Give qid= (--qid) or group=."
+        )
     if dataset.label_columns and outputs != model.outputs:
         raise DataError(
             f"The data has {dataset.label_columns} label columns, but the model has {model.outputs} outputs."

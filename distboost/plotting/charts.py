@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distboost.errors import ModelError, ParameterError
+from distboost.files import AnyPath
 from distboost.plotting.canvas import LITERAL, booster_of, new_axes
-
-MAX_INCHES = 60
 
 
 class Curve(NamedTuple):
@@ -20,6 +19,7 @@ def plot_importance(
     booster: Any,
     *,
     importance_type: str = "weight",
+    fmap: AnyPath = "",
     max_num_features: int | None = None,
     ax: Any = None,
     height: float = 0.6,
@@ -37,18 +37,19 @@ def plot_importance(
 
     `booster` may also be a dictionary of scores. A linear model's coefficients for several outputs add up by magnitude.
     """
-    given = booster if isinstance(booster, Mapping) else booster_of(booster).get_score(importance_type=importance_type)
+    given = booster if isinstance(booster, Mapping) else booster_of(booster).get_score(fmap, importance_type)
     if not given:
         raise ModelError("No feature has an importance, since no tree of this model has a split.")
     names, scores = zip(*reversed(rank_scores(given)[:max_num_features]), strict=True)
-    ax = ax or new_axes(7, min(1.5 + 0.25 * len(names), MAX_INCHES))
+    ax = ax or new_axes(7, 1.5 + 0.25 * len(names))
     bars = ax.barh(range(len(names)), scores, height=height, **bar_options)
     ax.set_yticks(range(len(names)), names, **LITERAL)
     if show_values:
         ax.bar_label(bars, [values_format.format(v=score) for score in scores], padding=3, **LITERAL)
     ax.margins(x=0.12)
     ax.set(xlim=xlim, ylim=ylim or (-0.7, len(names) - 0.3), title=title, xlabel=xlabel, ylabel=ylabel, axisbelow=True)
-    ax.grid(grid, axis="x")
+    if grid:
+        ax.grid(axis="x", alpha=0.3)
     return ax
 
 

@@ -32,11 +32,11 @@ def outline(model: Model, index: int, max_depth: int | None = None) -> list[Node
     while waiting:
         number, parent, depth, answer = waiting.pop()
         is_leaf = bool(tree.left[number] < 0)
-        statistics = f"cover {tree.cover[number]:.4g}"
+        statistics = f"cover {tree.cover[number]:.6g}"
         if is_leaf:
             text = "leaf = " + ", ".join(f"{value:.4g}" for value in tree.value[number])
         else:
-            text, statistics = _question(tree, number, model), f"gain {tree.gain[number]:.4g}, {statistics}"
+            text, statistics = _question(tree, number, model), f"gain {tree.gain[number]:.6g}, {statistics}"
             if depth == max_depth:
                 text += " ..."
             else:
@@ -58,7 +58,7 @@ def _question(tree: Tree, node: int, model: Model) -> str:
     feature, codes = int(tree.feature[node]), tree.listed(node)
     name = model.feature_name(feature)
     if not len(codes):
-        return f"{name} < {tree.threshold[node]!s}"
+        return f"{name} < {str(tree.threshold[node]).removesuffix('.0')}"
     names = model.schema.categories.get(feature, ())
     shown = [str(names[code] if code < len(names) else code) for code in codes[:SHOWN_CATEGORIES]]
     rest = f" and {len(codes) - len(shown)} more" if len(codes) > len(shown) else ""

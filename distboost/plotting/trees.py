@@ -5,6 +5,7 @@ from typing import Any
 
 from distboost.errors import ModelError, ParameterError
 from distboost.extras import require
+from distboost.files import AnyPath
 from distboost.plotting.canvas import LITERAL, booster_of, new_axes
 from distboost.plotting.outline import Node, outline
 
@@ -17,6 +18,7 @@ MAX_ENDS = 512  # more would need a figure larger than matplotlib can render
 def plot_tree(
     booster: Any,
     *,
+    fmap: AnyPath = "",
     tree_idx: int = 0,
     num_trees: int | None = None,
     rankdir: str | None = None,
@@ -31,7 +33,7 @@ def plot_tree(
     if rankdir not in (None, "LR", "TB"):
         raise ParameterError(f"rankdir must be 'LR' or 'TB', not {rankdir!r}.")
     sideways = rankdir != "TB"
-    nodes = outline(booster_of(booster).model, tree_idx if num_trees is None else num_trees, max_depth)
+    nodes = outline(booster_of(booster, fmap).model, tree_idx if num_trees is None else num_trees, max_depth)
     across = _spread(nodes)
     ends, levels = int(max(across.values())) + 1, max(node.depth for node in nodes) + 1
     if ends > MAX_ENDS:
@@ -54,6 +56,7 @@ def plot_tree(
 def to_graphviz(
     booster: Any,
     *,
+    fmap: AnyPath = "",
     tree_idx: int = 0,
     num_trees: int | None = None,
     rankdir: str | None = None,
@@ -68,7 +71,7 @@ def to_graphviz(
     """One tree as a `graphviz.Digraph`. The dictionaries and further keywords are Graphviz attributes."""
     graphviz = require("graphviz", purpose="to_graphviz")
     graph = graphviz.Digraph(graph_attr={"rankdir": rankdir or "TB", **graph_attributes})
-    for node in outline(booster_of(booster).model, tree_idx if num_trees is None else num_trees, max_depth):
+    for node in outline(booster_of(booster, fmap).model, tree_idx if num_trees is None else num_trees, max_depth):
         # Graphviz reads entities even in plain labels.
         label = graphviz.escape(_label(node, with_stats).replace("&", "&amp;"))
         graph.node(str(node.number), label, **(leaf_node_params if node.is_leaf else condition_node_params) or {})

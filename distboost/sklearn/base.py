@@ -214,7 +214,7 @@ class XGBModel(Settings):
         given: dict[str, Any] = {name: np.asarray(value) for name, value in extras.items() if value is not None}
         # The default, NaN, is no choice, and must not switch off the check for zeros that were absent in training.
         missing = None if self.missing != self.missing else self.missing
-        types = {"feature_types": self.feature_types, "enable_categorical": self.enable_categorical}
+        types: dict[str, Any] = {"feature_types": self.feature_types, "enable_categorical": self.enable_categorical}
         return DMatrix(self._check_features(X, labelled="label" in given), missing=missing, **given | types)
 
     def _check_features(self, X: Any, labelled: bool) -> Any:

@@ -71,3 +71,9 @@ def test_what_cannot_be_scored_is_refused(data, metrics, message):
     model = db.train({"objective": "binary:logistic"}, db.DMatrix(X, Y > 0), 1)
     with pytest.raises(db.DistboostError, match=message):
         db.evaluate(model, data, metrics)
+
+
+def test_a_ranking_model_needs_queries():
+    model = db.train({"objective": "rank:ndcg"}, db.DMatrix(X, Y > 0, group=[30] * 30), 1)
+    with pytest.raises(db.DataError, match="--qid"):
+        db.evaluate(model, db.DMatrix(X, Y > 0))
