@@ -78,8 +78,10 @@ def serve(options: argparse.Namespace) -> None:
     cluster = Cluster(shutdown_at_exit=True)
     try:
         _add_head(cluster, scratch, options.dashboard_port)
-        for _ in range(options.nodes):
-            cluster.add_node(wait=False, num_cpus=options.cpus, resources=options.resources)
+        for node in range(options.nodes):
+            # By default all nodes would unpack a job's files into one folder, deleting each other's.
+            folder = f"runtime_resources_{node}"
+            cluster.add_node(False, num_cpus=options.cpus, resources=options.resources, runtime_env_dir_name=folder)
         cluster.wait_for_nodes(timeout=_START_SECONDS)
         _record(options.state, address=cluster.address, dashboard=f"http://{cluster.webui_url}")
         while True:

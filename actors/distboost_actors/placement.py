@@ -112,9 +112,9 @@ def _place_on_cluster(settings: Settings) -> Placement:
         here = ray.get_runtime_context().get_node_id()
         attainable = _without(_held(), total, [index for index, node in enumerate(totals) if node == here])
         layout = plan_layout(settings, attainable)
-        if not layout.fits(attainable) and (nodes := _autoscaler_nodes()):
+        if not layout.fits(attainable) and len(grown := _autoscaler_nodes()) > len(total):
             # Without a count, one worker is asked for, not everything that the autoscaler may buy.
-            layout = plan_layout(replace(settings, count=settings.count or 1), attainable := [*attainable, *nodes])
+            layout, attainable = plan_layout(replace(settings, count=settings.count or 1), grown), grown
             timeout, option = settings.start_timeout, "start_timeout"
         shortage = layout.shortage(free, total, "the cluster")
         if not layout.fits(attainable):
@@ -169,7 +169,7 @@ def _free() -> list[Resources]:
 
 
 def _autoscaler_nodes() -> list[Resources]:
-    """The nodes that an autoscaler could add, if the cluster has one."""
+    """The nodes of the cluster at its largest, if it has an autoscaler."""
     config = ray_state.state.get_cluster_config()
     unlimited = 1000
     return [

@@ -1,7 +1,9 @@
 """The Ray backend. Ray places, starts and ends the workers; calls go over the same channel as with local processes."""
 
+import contextlib
 import os
 import time
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -33,6 +35,7 @@ class DistboostWorker:
 
 class RayGroup(RemoteGroup):
     def __init__(self, settings: Settings) -> None:
+        directory = Path.cwd()
         self._session = Session.acquire()
         self._released = False
         try:
@@ -41,6 +44,9 @@ class RayGroup(RemoteGroup):
             self._session.release()
             raise
         super().__init__(self._placement.layout.workers, self._placement.layout.threads, settings)
+        # Nodes that share a machine each delete the job's working directory and unpack it anew, under the driver.
+        with contextlib.suppress(OSError):
+            os.chdir(directory)
 
     def close(self) -> None:
         super().close()
@@ -136,7 +142,7 @@ class _Actor(Member):
             return f"failed ({error.cause!r})"
         except RayError:
             pass
-        return "died, or its node went"
+        return "died"
 
     def kill(self) -> None:
         if self._session.is_alive():

@@ -24,6 +24,7 @@ from distboost_actors.machine import usable_cores
 from distboost_actors.team import Team
 
 _CONNECT_SECONDS = 10
+_INSIDE = "The driver must run on a node of the cluster: use `ray job submit`, or the head's HOST:6379 from a node."
 _PASSING_TOKEN = secrets.token_hex(32)  # for a user whose home is read-only
 
 _lock = threading.RLock()
@@ -35,6 +36,8 @@ class Session:
     """Shared by all groups in this process. What was started for them ends with the last one."""
 
     def __init__(self) -> None:
+        if ray.util.client.ray.is_connected():
+            raise StartError(f"This process is connected through Ray Client. {_INSIDE}")
         self.embedded = False
         self._users = 0
         self._sweeper: subprocess.Popen[bytes] | None = None
@@ -80,9 +83,9 @@ class Session:
             raise StartError(f"{what}: {error}") from error
 
     def _join(self, address: str) -> None:
-        if address.startswith("http"):
-            raise ConnectionError("that is the dashboard. Give the head's HOST:6379, or use `ray job submit`.")
-        target = urlsplit(address if "://" in address else f"//{address}")
+        if "://" in address:
+            raise ConnectionError(f"that is the address of a dashboard or of Ray Client. {_INSIDE}")
+        target = urlsplit(f"//{address}")
         if target.hostname and target.port:  # Ray itself would keep trying for minutes
             socket.create_connection((target.hostname, target.port), _CONNECT_SECONDS).close()
         ray.init(address, logging_level=logging.WARNING)

@@ -244,7 +244,7 @@ class RemoteGroup(Group):
 
     def _lose(self, member: Member, cause: str | None = None) -> WorkerLost:
         member.lost = True
-        cause = cause or member.cause_of_death() or "broke off its connection"
+        cause = cause or member.cause_of_death() or "died, or its node went"
         return self._refuse_calls(f"{member} {cause}")
 
     def _refuse_calls(self, reason: str) -> WorkerLost:

@@ -3,8 +3,10 @@
 python -m tests.cluster.drivers NAME
 """
 
+import os
 import sys
 import urllib.request
+from pathlib import Path
 
 import psutil
 import pytest
@@ -45,8 +47,10 @@ def on_the_whole_cluster():
 
 
 def exported():
+    authorization = {"Authorization": f"Bearer {Path(os.environ['RAY_AUTH_TOKEN_PATH']).read_text()}"}
     for node in ray.nodes():
-        with urllib.request.urlopen(f"http://127.0.0.1:{node['MetricsExportPort']}") as page:
+        request = urllib.request.Request(f"http://127.0.0.1:{node['MetricsExportPort']}", headers=authorization)
+        with urllib.request.urlopen(request) as page:
             yield from page.read().decode().splitlines()
 
 
@@ -74,9 +78,10 @@ def losing_nodes():
         after = nodes_of(workers)
         assert after[0] == before[0] and after[1] not in before
 
-    # Two nodes are left, so there is no place for another replacement.
+    # Two nodes are left, so the group must shrink. The survivor can still be replaced on its own node.
     with db.Workers("ray", count=2, replace_timeout=1) as workers:
-        assert harm.train(workers, callbacks=[harm.MidTree(workers, harm.lose_node, rank=0)]) == expected
+        mishaps = [harm.MidTree(workers, harm.lose_node, [1], rank=0), harm.MidTree(workers, harm.die, [3], rank=0)]
+        assert harm.train(workers, callbacks=mishaps) == expected
         assert workers.group().size == 1
 
 
