@@ -2,6 +2,7 @@
 
 import bisect
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -34,7 +35,8 @@ def tidy(text: pa.Array, options: FileOptions) -> pa.Array:
     if pc.any(pc.starts_with(text, '"')).as_py():  # the reader takes a quote after a space as part of the cell
         text = pc.utf8_trim_whitespace(pc.replace_substring_regex(text, '^"(.*)"$', r"\1"))
     if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-        text = pc.utf8_normalize(pc.replace_substring_regex(text, f"[{_SPACES}]", " "), "NFC")
+        cells = pc.replace_substring_regex(text, f"[{_SPACES}]", " ").to_pylist()
+        text = pa.array([cell and unicodedata.normalize("NFC", cell) for cell in cells], text.type)
     return _without(text, MISSING_WORDS if options.missing_text is None else ("", *options.missing_text))
 
 

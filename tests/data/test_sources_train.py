@@ -1,0 +1,110 @@
+"""The same rows give the same model, wherever they come from and whoever reads them."""
+
+import logging
+import time
+
+import numpy as np
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+from moto.server import ThreadedMotoServer
+from pyarrow.fs import S3FileSystem
+
+import distboost as db
+from distboost.data.sources import ray_data
+from tests.data.reading import assert_same_rows, read
+from tests.samples import mixed_table
+
+TABLE = mixed_table(1003).drop_columns("positive")
+PARAMS = {"max_depth": 4, "subsample": 0.7}
+
+
+def trained(matrix, workers=None):
+    return db.train(PARAMS, matrix, 3, workers=workers)
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return trained(db.DMatrix(TABLE, "y")).save_raw()
+
+
+@pytest.fixture
+def ray(ray_workers):
+    import ray.data
+
+    ray_workers.group()
+    return ray
+
+
+def test_an_array_gives_the_trees_of_a_table():
+    schema, values, targets = read(db.DMatrix(TABLE, "y"))
+    models = (
+        trained(db.DMatrix(TABLE, "y")),
+        trained(db.DMatrix(values, targets.label[0], feature_types=schema.feature_types)),
+    )
+    for one, other in zip(*(model.model.trees for model in models), strict=True):
+        np.testing.assert_equal(vars(one), vars(other))
+
+
+def test_files_on_every_backend(tmp_path, workers, expected):
+    pq.write_table(TABLE[:400], tmp_path / "1.parquet")
+    pyarrow.csv.write_csv(TABLE[400:], tmp_path / "2.csv")
+    assert trained(db.DMatrix(tmp_path, "y"), workers).save_raw() == expected
+
+
+def test_a_ray_dataset_keeps_all_its_rows_in_order(ray, workers, expected):
+    blocks = [TABLE[:500], TABLE[500:500], TABLE[500:503], TABLE[503:]]
+    dataset = ray.data.from_arrow(blocks)
+    assert trained(db.DMatrix(dataset, "y"), workers).save_raw() == expected
+
+
+def test_a_lazy_ray_dataset_is_computed_in_order(ray, ray_workers, expected):
+    def slow_at_first(frame):
+        time.sleep(0.5 * (len(frame) == 500))
+        return frame
+
+    dataset = ray.data.from_arrow([TABLE[:500], TABLE[500:510], TABLE[510:]])
+    dataset = dataset.map_batches(slow_at_first, batch_size=None, batch_format="pandas")
+    assert trained(db.DMatrix(dataset, "y"), ray_workers).save_raw() == expected
+    assert not dataset.context.execution_options.preserve_order
+
+
+def test_a_ray_dataset_does_not_wait_for_ever_for_a_cpu(ray, monkeypatch):
+    monkeypatch.setattr(ray_data, "_CPU_WAIT_SECONDS", 0.2)
+    computed = ray.data.from_arrow(TABLE)
+    group = ray.util.placement_group([{"CPU": ray.cluster_resources()["CPU"]}])
+    try:
+        assert group.wait(60)
+        while ray.available_resources().get("CPU"):
+            time.sleep(0.05)
+        with pytest.raises(db.DataError, match="needs a CPU"):
+            db.DMatrix(ray.data.range(10))
+        assert db.DMatrix(computed, "y").num_row() == 1003
+    finally:
+        ray.util.remove_placement_group(group)
+
+
+def test_s3(process_workers, expected, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setattr(logging.getLogger("werkzeug"), "disabled", True)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    try:
+        endpoint = "{}:{}".format(*server.get_host_and_port())
+        settings = {"endpoint_override": endpoint, "scheme": "http", "region": "us-east-1"}
+        store = S3FileSystem(access_key="key", secret_key="secret", allow_bucket_creation=True, **settings)
+        store.create_dir("bucket")
+        pq.write_table(TABLE[:400], "bucket/rows/part-2.parquet", filesystem=store)
+        with store.open_output_stream("bucket/rows/part-10.csv.gz") as stream:
+            pyarrow.csv.write_csv(TABLE[400:], stream)
+
+        def uri(path):
+            return f"s3://key:secret@bucket/{path}?" + "&".join(f"{key}={value}" for key, value in settings.items())
+
+        assert trained(db.DMatrix(uri("rows/"), "y"), process_workers).save_raw() == expected
+        assert_same_rows(read(db.DMatrix(uri("r*/part-*"), "y")), read(db.DMatrix(TABLE, "y")))
+        assert db.DMatrix(uri("rows")).paths() == ["s3://bucket/rows/part-2.parquet", "s3://bucket/rows/part-10.csv.gz"]
+        with pytest.raises(db.DataError, match=r"no file or folder s3://bucket/absent\.$"):
+            read(db.DMatrix(uri("absent")))
+    finally:
+        server.stop()
