@@ -11,7 +11,7 @@ IS_USABLE := import ensurepip, sys; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell for python in $(CANDIDATES); do "$$python" -c '$(IS_USABLE)' 2>/dev/null && echo "$$python" && break; done)
 
 demo: .venv/installed-demo
-	$(BIN)/python examples/flight_delays.py
+	RAY_ADDRESS=local $(BIN)/python examples/flight_delays.py
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest
@@ -23,7 +23,8 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-logo
 
 .venv/installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@echo "Installing distboost[$*] into .venv, which can take a few minutes."
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	@touch $@
 
 $(BIN)/pip:

@@ -1,5 +1,6 @@
 """Predict which flights arrive late, on two Ray actors. `make demo` runs this."""
 
+import warnings
 from pathlib import Path
 
 from flights import LABEL, load_flights, split_flights
@@ -24,7 +25,7 @@ def main(flights, folder, workers, rounds=100):
     # Nothing is read here: each actor reads its own share of the files.
     train, test = (db.DMatrix(folder / f"{name}.parquet", label=LABEL) for name in ("train", "test"))
     half, quarter = rounds // 2, rounds // 4
-    common = {"evals": [(test, "test")], "verbose_eval": quarter, "workers": workers, "progress": True}
+    common = {"evals": [(test, "test")], "verbose_eval": quarter, "workers": workers}
 
     print(f"Training {rounds} rounds, with a checkpoint every {quarter}.")
     pattern = str(folder / "model_%04d.ubj")
@@ -44,5 +45,6 @@ def main(flights, folder, workers, rounds=100):
 
 if __name__ == "__main__":
     print("Starting Ray. The first run also compiles the kernels, which takes a while.")
+    warnings.filterwarnings("ignore", "Categories that training never saw")  # one flight went to Lexington all year
     with db.Workers("ray", count=2) as actors:
         main(load_flights(), Path("build/demo"), actors)
