@@ -55,7 +55,16 @@ def routine(function: Function) -> Function:
 
 
 def _compile(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    # Variants of one kernel, cached by different processes, must not share a symbol.
+    for held in _held_functions(function):
+        function.__qualname__ += f"_{held.__module__.replace('.', '_')}_{held.__name__}"
     return _Kernel(function, targetoptions={"nopython": True, "nogil": True, **_OPTIONS, **options})
+
+
+def _held_functions(function: Callable[..., Any]) -> list[Callable[..., Any]]:
+    """A kernel that was made for some formulas holds them in its closure."""
+    held = [cell.cell_contents for cell in function.__closure__ or ()]
+    return [value for value in held if inspect.isfunction(value) or isinstance(value, _Kernel)]
 
 
 class _Fragment(JITCodeLibrary):
@@ -99,9 +108,7 @@ class _Kernel(CPUDispatcher):
 
 class _Locator(caching._CacheLocator):
     def __init__(self, function: Callable[..., Any]) -> None:
-        # A kernel made for one formula holds it in its closure.
-        parts = [function, *(cell.cell_contents for cell in function.__closure__ or ())]
-        modules = {part.__module__ for part in parts if inspect.isfunction(part) or isinstance(part, _Kernel)}
+        modules = {part.__module__ for part in (function, *_held_functions(function))}
         self._stamp = _fingerprint(frozenset(modules), Path(inspect.getfile(function)))
         self._path = cache_directory() / f"{function.__module__}-{self._stamp}"
         self._line = function.__code__.co_firstlineno

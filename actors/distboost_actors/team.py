@@ -10,7 +10,7 @@ Result = TypeVar("Result")
 
 
 class Team:
-    """Runs a function on several items at the same moment, each on its own thread, so the calls may wait for each other."""
+    """Runs a function on several items at once, each on its own thread, so the calls may wait for each other."""
 
     def __init__(self) -> None:
         self._inboxes: list[SimpleQueue[Any]] = []

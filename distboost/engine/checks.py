@@ -8,6 +8,7 @@ import numpy as np
 from distboost.data.spread import ScoredRows, Spread
 from distboost.engine.sets import RowSet
 from distboost.errors import DataError, ModelError, ParameterError
+from distboost.metrics.base import Metric
 from distboost.model.model import Model
 from distboost.objectives.base import Objective
 from distboost.params import Params
@@ -23,7 +24,7 @@ def check_shapes(rows: RowSet, training: RowSet, outputs: int) -> None:
         )
 
 
-def check_labels(data: Spread, objective: Objective, locate: Callable[[int], str]) -> None:
+def check_labels(data: Spread, objective: Objective | Metric, locate: Callable[[int], str]) -> None:
     found = [(first, count) for first, count in data.map(_find_bad_labels, objective) if count]
     if found:
         count, where = sum(count for _, count in found), locate(found[0][0])
@@ -33,7 +34,7 @@ def check_labels(data: Spread, objective: Objective, locate: Callable[[int], str
         )
 
 
-def _find_bad_labels(part: ScoredRows, objective: Objective) -> tuple[int, int]:
+def _find_bad_labels(part: ScoredRows, objective: Objective | Metric) -> tuple[int, int]:
     bad = np.flatnonzero(objective.bad_labels(part.targets))
     return part.first_row + (int(bad[0]) if len(bad) else 0), len(bad)
 
@@ -43,6 +44,15 @@ def check_continuation(model: Model, params: Params, outputs: int) -> None:
         raise ModelError(f"A {model.params.booster} model cannot be continued with booster={params.booster}.")
     if model.outputs != outputs:
         raise ModelError(f"The model has {model.outputs} outputs, but these parameters and labels make {outputs}.")
+
+
+def count_outputs(objective: Objective, label_columns: int, custom: bool) -> int:
+    params, outputs = objective.params, objective.outputs(max(label_columns, 1))
+    if custom:
+        return max(outputs, params.num_class, params.num_target)
+    if params.num_target not in (0, outputs) and not (params.num_target == 1 and params.num_class):
+        raise ParameterError(f"num_target is {params.num_target}, but the labels and objective make {outputs} outputs.")
+    return outputs
 
 
 def given_base_score(params: Params, outputs: int) -> np.ndarray | None:
@@ -66,7 +76,7 @@ def warn_if_no_splits(model: Model) -> None:
         return
     params, cover = model.params, float(model.trees[0].cover[0])
     if cover < 2 * params.min_child_weight:
-        reason = f"the hessians of all rows add up to {cover:.3g}, under twice min_child_weight ({params.min_child_weight:g})"
+        reason = f"all hessians add up to {cover:.3g}, under twice min_child_weight ({params.min_child_weight:g})"
     else:
         reason = (
             f"no split has both a gain above gamma ({params.gamma:g}) and a hessian sum of min_child_weight "

@@ -30,8 +30,8 @@ def row_wise(function: Callable[..., Any]) -> Callable[..., Any]:
     """Declare that each row's result depends on that row alone, so that the function can run on the workers.
 
     It is called with some of the rows, and an object that has their `get_label()` and `get_weight()`. An objective
-    returns `(gradients, hessians)` as usual. A metric returns `(name, a value for each row)`, and their weighted mean is
-    reported.
+    returns `(gradients, hessians)` as usual. A metric returns `(name, a value for each row)`, and their weighted mean
+    is reported.
     """
     return _RowWise(function)
 

@@ -90,9 +90,9 @@ class Store:
     def training_set(self, matrix: DMatrix, max_bin: int, reference: Schema | None) -> Loaded:
         content = self._content(matrix)
         for loaded in self._sets:
-            if loaded.trained_on is None and loaded.source[:2] == (content, max_bin):
-                if reference in (loaded.source[2], loaded.dataset.schema):
-                    return self._use(loaded)
+            same_bins = loaded.trained_on is None and loaded.source[:2] == (content, max_bin)
+            if same_bins and reference in (loaded.source[2], loaded.dataset.schema):
+                return self._use(loaded)
         self.free_unused()
         dataset = describe(matrix, self._cluster.scan, reference, extend=reference is not None)
         if not dataset.rows:
@@ -117,8 +117,8 @@ class Store:
         if needed > _SMALL_BYTES and needed > (free := self._cluster.attempt(group.memory_bytes)):
             enough = math.ceil(1.25 * needed / max(free, 1) * group.size)
             raise DataError(
-                f"Training needs about {needed / 1e9:.1f} GB, and the workers have {free / 1e9:.1f} GB free. It would fit "
-                f"on {enough} workers that each have as much memory as these, on the ray backend (--backend ray --workers)."
+                f"Training needs about {needed / 1e9:.1f} GB, and the workers have {free / 1e9:.1f} GB free. "
+                f"It would fit on {enough} workers that each have as much memory as these: use a Ray cluster."
             )
         return sum(sizes.values())
 

@@ -18,6 +18,7 @@ from distboost.engine.custom import Custom
 from distboost.engine.loading import Store
 from distboost.engine.sets import Fold, RowSet, fold_sets, make_shards, restore_margins
 from distboost.errors import ClusterError, ParameterError
+from distboost.metrics.base import evaluate_all
 from distboost.metrics.registry import make_metric
 from distboost.model.model import Model
 from distboost.objectives.registry import make_objective, resolve_params
@@ -143,9 +144,7 @@ class Run:
         params = params.for_features(dataset.schema.feature_names, dataset.schema.feature_count)
         params = with_classes(params, dataset.schema.class_names)
         self._use(params)
-        self._outputs = self._objective.outputs(max(dataset.label_columns, 1))
-        if self._custom_objective:
-            self._outputs = max(self._outputs, params.num_class)
+        self._outputs = checks.count_outputs(self._objective, dataset.label_columns, self._custom_objective)
         if model is not None:
             checks.check_continuation(model, params, self._outputs)
         for rows in self._sets:
@@ -162,10 +161,12 @@ class Run:
 
     def _read_labels(self, params: Params, base_score: np.ndarray | None) -> tuple[Params, np.ndarray]:
         self._place()
+        evaluated = {index for _, index in self._evaluated}
+        for index, (rows, data) in enumerate(zip(self._sets, self._spreads, strict=True)):
+            for rule in [self._objective] * (not self._custom_objective) + self._metrics * (index in evaluated):
+                checks.check_labels(data, rule, rows.locate)
         if self._custom_objective:
             return params, np.full(self._outputs, _CUSTOM_BASE_SCORE, np.float32) if base_score is None else base_score
-        for rows, data in zip(self._sets, self._spreads, strict=True):
-            checks.check_labels(data, self._objective, rows.locate)
         self._use(resolve_params(params, self._spreads[0]))
         if base_score is None:
             base_score = self._objective.estimate_base_score(self._spreads[0], self._outputs)
@@ -235,7 +236,8 @@ class Run:
     def _evaluate(self, custom: Callable[..., Any] | None) -> list[tuple[str, str, float]]:
         results = []
         for name, index in self._evaluated:
-            values = [(metric.name, metric.evaluate(self._spreads[index])) for metric in self._metrics]
+            scores = evaluate_all(self._metrics, self._spreads[index])
+            values = [(metric.name, score) for metric, score in zip(self._metrics, scores, strict=True)]
             if custom is not None:
                 values += self._customs[index].evaluate(custom, None if self._custom_objective else self._objective)
             results += [(name, metric, value) for metric, value in values]

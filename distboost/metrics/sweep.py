@@ -13,9 +13,9 @@ import numpy as np
 
 from distboost.jit import formula, lean_kernel
 from distboost.numerics.ordering import descending_key
-from distboost.objectives.loops import compile_for
 
 POSITIVE, NEGATIVE, ROWS = range(3)  # the totals, in order
+_PAYLOAD = np.uint64(2**32 - 1)
 _STEPS = 1 << 14  # at a time, to stay in the cache
 
 
@@ -24,29 +24,42 @@ class Piece(NamedTuple):
 
     above: np.ndarray  # int64[3]: the totals of the higher scores
     tied: np.ndarray  # int64[3]: the totals at the score that opens the range
-    keys: np.ndarray  # uint64: the other rows, as the score's key above a float32 weight whose sign is the class
+    keys: np.ndarray  # sorted uint64: the other rows, as a score's key above a float32 weight whose sign is the class
 
 
 def cut_into_pieces(
     score: np.ndarray, share: np.ndarray, weight: np.ndarray | None, splitters: np.ndarray, scale: float
 ) -> list[Piece]:
     """One piece for each range, from the highest scores down. `share` is how much of each row is positive."""
-    # Bucket 2r holds the scores that equal the splitter that opens range r, and bucket 2r + 1 the rest of that range.
-    buckets = np.empty(len(score), np.uint32)
-    ends = np.zeros(2 * len(splitters) + 3, np.int64)
-    _count_buckets(score, share, splitters, buckets, ends)
-    keys = np.empty(ends[-1], np.uint64)
-    totals = np.zeros((len(ends) - 1, 3), np.int64)
-    totals[:, ROWS] = ends[1:] - ends[:-1]
-    _scatter(score, share, weight, buckets, scale, ends, keys, totals)
+    keys = _keys_of(score, share, weight)
+    keys.sort()
+    # Stretch 2r holds the scores that equal the splitter that opens range r, and stretch 2r + 1 the rest of that range.
+    opening = _keys_of(splitters[::-1].copy(), np.ones_like(splitters), None) & ~_PAYLOAD
+    ties = np.stack([keys.searchsorted(opening), keys.searchsorted(opening | _PAYLOAD, "right")], axis=1)
+    ties[:-1, 1] = np.minimum(ties[:-1, 1], ties[1:, 0])  # of equal splitters, the last takes the rows
+    edges = np.concatenate([[0, 0], ties.ravel(), [len(keys)]])
+    totals = np.empty((len(edges) - 1, 3), np.int64)
+    _sum_stretches(keys, edges, scale, totals)
     above = totals.cumsum(axis=0) - totals
-    return [Piece(above[tie], totals[tie], keys[ends[tie] : ends[tie + 1]]) for tie in range(0, len(totals), 2)]
+    return [Piece(above[tie], totals[tie], keys[edges[tie + 1] : edges[tie + 2]]) for tie in range(0, len(totals), 2)]
+
+
+def _keys_of(score: np.ndarray, share: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+    """A row that is partly positive gets a second key, for its negative part."""
+    keys = np.empty(len(score), np.uint64)
+    if not _pack(score, share, weight, keys):
+        return keys
+    mixed = np.flatnonzero((share > 0) & (share < 1))
+    rest = (1 - share[mixed]) * (1 if weight is None else weight[mixed])
+    return np.concatenate([keys, _keys_of(score[mixed], np.zeros_like(rest), rest)])
 
 
 def sweep(pieces: list[Piece], scale: float) -> Iterator[tuple[np.ndarray, int]]:
     """A range's steps in batches: int64[3, over count] running totals, from before the first step; and count."""
-    keys = np.concatenate([piece.keys for piece in pieces])
-    keys.sort()
+    keys = pieces[0].keys
+    if len(pieces) > 1:
+        keys = np.concatenate([piece.keys for piece in pieces])
+        keys.sort()  # quicker than any merge of the sorted pieces
     totals = np.empty((3, min(_STEPS, len(keys)) + 2), np.int64)
     totals[:, 0] = sum(piece.above for piece in pieces)
     totals[:, 1] = totals[:, 0] + sum(piece.tied for piece in pieces)
@@ -70,62 +83,37 @@ def step_loop(term: Callable[..., float]) -> Callable[..., None]:
             step = float(positive[after] - positive[i]), float(negative[after] - negative[i])
             terms[i] = term(above, (*step, float(rows[after] - rows[i])), *constants)
 
-    return compile_for(term, fill)
+    return lean_kernel(fill)
 
 
 @lean_kernel
-def _count_buckets(
-    score: np.ndarray, share: np.ndarray, splitters: np.ndarray, buckets: np.ndarray, starts: np.ndarray
-) -> None:
-    """`splitters` ascend, so the last of them opens range 1."""
+def _pack(score: np.ndarray, share: np.ndarray, weight: np.ndarray | None, keys: np.ndarray) -> int:
+    """Returns the number of rows that are partly positive. Their keys hold the positive part."""
+    mixed = 0
     for row in range(len(score)):
-        low, size = np.uint64(0), np.uint64(len(splitters) + 1)
-        while size > 1:
-            half = size >> np.uint64(1)
-            low += half * np.uint64(splitters[low + half - np.uint64(1)] < score[row])
-            size -= half
-        tied = low < len(splitters) and splitters[low] == score[row]
-        buckets[row] = 2 * (len(splitters) - np.int64(low)) + 1 - tied
-        starts[buckets[row] + np.uint32(1)] += 1 + ((share[row] > 0) & (share[row] < 1))
-    for bucket in range(1, len(starts)):
-        starts[bucket] += starts[bucket - 1]
-
-
-@lean_kernel
-def _scatter(
-    score: np.ndarray,
-    share: np.ndarray,
-    weight: np.ndarray | None,
-    buckets: np.ndarray,
-    scale: float,
-    cursors: np.ndarray,
-    keys: np.ndarray,
-    totals: np.ndarray,
-) -> None:
-    """Each bucket's cursor moves from its start to its end. A row that is partly positive becomes two."""
-    for row in range(len(score)):
-        whole = np.float32(1) if weight is None else weight[row]
-        if (share[row] > 0) & (share[row] < 1):
-            _put(score[row], whole * (np.float32(1) - share[row]), True, buckets[row], scale, cursors, keys, totals)
-            whole *= share[row]
-        _put(score[row], whole, not share[row] > 0, buckets[row], scale, cursors, keys, totals)
+        whole = np.float32(1) if weight is None else abs(weight[row])
+        signed = whole * (share[row] if share[row] > 0 else np.float32(-1))
+        keys[row] = descending_key(score[row]) << 32 | np.float32(signed).view(np.uint32)
+        mixed += (share[row] > 0) & (share[row] < 1)
+    return mixed
 
 
 @formula
-def _put(
-    score: float,
-    weight: float,
-    negative: bool,
-    bucket: int,
-    scale: float,
-    cursors: np.ndarray,
-    keys: np.ndarray,
-    totals: np.ndarray,
-) -> None:
-    payload = np.float32(abs(weight)).view(np.int32) | np.int64(negative) << 31
-    keys[np.uint64(cursors[bucket])] = descending_key(score) << 32 | payload
-    cursors[bucket] += 1
-    totals[bucket, np.uint64(negative)] += int(weight * scale)
+def _amounts(key: np.uint64, scale: float) -> tuple[int, int]:
+    """A row's positive and its negative weight, as integers."""
+    amount = int(np.int32(np.int64(key) & 0x7FFFFFFF).view(np.float32) * scale)
+    negative = amount & -int(np.int64(key) >> 31 & 1)
+    return amount - negative, negative
+
+
+@lean_kernel
+def _sum_stretches(keys: np.ndarray, edges: np.ndarray, scale: float, totals: np.ndarray) -> None:
+    for index in range(len(totals)):
+        stretch, positive, negative = keys[edges[index] : edges[index + 1]], 0, 0
+        for row in range(len(stretch)):
+            amounts = _amounts(stretch[row], scale)
+            positive, negative = positive + amounts[POSITIVE], negative + amounts[NEGATIVE]
+        totals[index, POSITIVE], totals[index, NEGATIVE], totals[index, ROWS] = positive, negative, len(stretch)
 
 
 @lean_kernel
@@ -135,13 +123,12 @@ def _accumulate(keys: np.ndarray, first: int, scale: float, totals: np.ndarray, 
     slot, last = np.uint64(count + 1), np.uint64(len(keys) - 1)
     for row in range(np.uint64(first), np.uint64(len(keys))):
         key = keys[row]
-        amount = int(np.int32(np.int64(key) & 0x7FFFFFFF).view(np.float32) * scale)
-        of_negative = amount * (np.int64(key) >> 31 & 1)
-        positive, negative, rows = positive + amount - of_negative, negative + of_negative, rows + 1
+        amounts = _amounts(key, scale)
+        positive, negative, rows = positive + amounts[POSITIVE], negative + amounts[NEGATIVE], rows + 1
         # Written for every row and kept for the last of a step, since a branch here could not be predicted.
         totals[POSITIVE, slot], totals[NEGATIVE, slot], totals[ROWS, slot] = positive, negative, rows
         following = keys[min(row + np.uint64(1), last)]
         slot += np.uint64((row == last) | ((key ^ following) >> np.uint64(32) != 0))
         if slot == totals.shape[1]:
-            return np.int64(slot) - 1, np.int64(row) + 1
-    return np.int64(slot) - 1, len(keys)
+            return int(np.int64(slot)) - 1, int(np.int64(row)) + 1
+    return int(np.int64(slot)) - 1, len(keys)

@@ -222,8 +222,6 @@ def _walker(make_keys: MakeKeys, step: Step, use: Use) -> Callable[..., None]:
                 _find_leaves(step, forest, forest.trees[position], keys, block_rows, scratch)
                 use(forest, position, scratch[:block_rows], first, out)
 
-    # Variants that different processes cached must not share a symbol.
-    walk_blocks.__qualname__ = f"walk_{make_keys.__name__}_{step.__name__}_{use.__name__}"
     return lean_kernel(walk_blocks)
 
 

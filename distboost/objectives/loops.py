@@ -17,7 +17,7 @@ def label_at(label: Label, row: int | np.integer) -> tuple[float, ...]:
     return tuple(np.float64(column[row]) for column in label)
 
 
-@overload(label_at, jit_options={"forceinline": True, "_nrt": False}, strict=False)
+@overload(label_at, jit_options={"forceinline": True}, strict=False)
 def _label_at(label: Any, row: Any) -> Any:
     if len(label) == 1:
         return lambda label, row: (np.float64(label[0][row]),)
@@ -32,7 +32,7 @@ def link_loop(link: Callable[[float], float]) -> Callable[..., None]:
             for row in range(len(score)):
                 score[row] = link(margin[row])
 
-    return compile_for(link, apply)
+    return lean_kernel(apply)
 
 
 @functools.cache
@@ -56,7 +56,7 @@ def gradient_loop(derivatives: Callable[..., tuple[float, float]]) -> Callable[.
             pairs.flat[2 * row] = gradient * factor
             pairs.flat[2 * row + 1] = hessian * factor
 
-    return compile_for(derivatives, fill)
+    return lean_kernel(fill)
 
 
 @functools.cache
@@ -83,11 +83,4 @@ def sum_loop(term: Callable[..., float]) -> Callable[..., None]:
                 terms[i] = value
             add_and_clear(digits, terms[:count])
 
-    return compile_for(term, add)
-
-
-def compile_for(formula: Callable[..., Any], loop: Callable[..., None]) -> Callable[..., None]:
-    """Make a kernel of a loop that holds `formula` in its closure."""
-    # Loops cached by different processes must not share a symbol.
-    loop.__qualname__ = f"{loop.__name__}_{formula.__module__.replace('.', '_')}_{formula.__name__}"
-    return lean_kernel(loop)
+    return lean_kernel(add)

@@ -94,7 +94,7 @@ def unclipped_scores(left_g: float, left_h: float, right_g: float, right_h: floa
 def child_weights(
     sums: tuple[float, float, float, float], penalty: Penalty, lower: float, upper: float, sign: int
 ) -> tuple[float, float, bool]:
-    """The weights for (left G, left H, right G, right H), pooled if they break the monotone sign, and whether they do."""
+    """The weights for (left G, left H, right G, right H), pooled if they break the monotone sign, and if they do."""
     left_g, left_h, right_g, right_h = sums
     left, right = (
         leaf_weight(left_g, left_h, penalty, lower, upper),

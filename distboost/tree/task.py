@@ -17,8 +17,8 @@ _LEAST_GAIN = 1e-6
 
 _NARROW_BITS = 19
 NARROW_RUN = 2 ** (31 - _NARROW_BITS) - 1  # the rows that half a word can sum
-# Narrow needs typical magnitudes within this factor of the largest, so that they keep nine bits or more. Skewed weights,
-# outliers, rare classes and nearly separated ones all fail the test, and get the fine scale.
+# Narrow needs typical magnitudes within this factor of the largest, so that they keep nine bits or more. Skewed
+# weights, outliers, rare classes and nearly separated ones all fail the test, and get the fine scale.
 _NARROW_SPREAD = 2**9
 _NARROW_ROWS = 50_000  # with fewer there is no time to gain
 
