@@ -28,6 +28,6 @@ def draw_chart(results, path):
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_title(f"From arrays to model: {geometric_mean(ratios.values()):.1f}x in the geometric mean", loc="left")
     scale = "" if results.setup["scale"] == 1 else f", at {results.setup['scale']:g} times the rows"
-    axes.set_xlabel(f"distboost's speed over the fastest peer's, on {results.setup['threads']} cores{scale}")
+    axes.set_xlabel(f"distboost's speed over the fastest peer's (cores: {results.setup['threads']}{scale})")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "distboost"}):
         figure.savefig(path, metadata={"Date": None})
