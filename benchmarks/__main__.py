@@ -13,12 +13,12 @@ from benchmarks.suites import QUICK, SUITES
 from benchmarks.tables import describe, markdown
 from distboost_actors import usable_cores
 
-_QUICK_SCALE = 0.1
+_QUICK_SCALE = 0.05
 
 
 @click.command(epilog=f"Suites: {', '.join(SUITES)}.")
 @click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)), metavar="[SUITE]...")
-@click.option("--quick", is_flag=True, help=f"A tenth of the rows, one run each; by default only {', '.join(QUICK)}.")
+@click.option("--quick", is_flag=True, help=f"A twentieth of the rows, once; by default only {', '.join(QUICK)}.")
 @click.option("-c", "--case", "names", multiple=True, help="Run only this case. May be repeated.")
 @click.option("-o", "--only", multiple=True, help="Run only this contender, such as xgboost. May be repeated.")
 @click.option("--repeats", type=click.IntRange(1), help="Runs of each contender.  [default: 3]")

@@ -17,4 +17,4 @@ SUITES = {
     "startup": startup.startup,
     "kernel": kernel.kernel,
 }
-QUICK = ("training", "methods", "cv", "kernel")
+QUICK = ("training",)

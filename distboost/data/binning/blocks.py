@@ -14,8 +14,7 @@ from distboost.data.binning.reading import CHANGED, checked_batches
 from distboost.data.binning.search import make_tables
 from distboost.data.binning.sparse import SparseBinner
 from distboost.errors import DataError
-
-_CACHE_LINE = 64
+from distboost.machine import aligned_zeros
 
 
 class BinnedBlock(NamedTuple):
@@ -60,12 +59,9 @@ def bin_block(
 
 def padded_width(columns: int) -> int:
     """The bytes of a row: padded, where that costs little, so that rows straddle fewer cache lines."""
-    widths = (-(-columns // unit) * unit for unit in (_CACHE_LINE, 32, 16))
+    widths = (-(-columns // unit) * unit for unit in (64, 32, 16))
     return next((width for width in widths if 6 * (width - columns) <= columns), columns)
 
 
 def aligned_rows(rows: int, columns: int) -> np.ndarray:
-    width = padded_width(columns)
-    memory = np.zeros(rows * width + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    return memory[start : start + rows * width].reshape(rows, width)
+    return aligned_zeros((rows, padded_width(columns)), np.uint8)

@@ -104,11 +104,8 @@ def _bin_entries(
             bins, column = tables.starts[feature + 1] - tables.starts[feature], np.uint32(tables.column[feature])
             if bins == 0:
                 continue
-            found = bin_of(
-                category_rank(bins, value) if tables.categorical[feature] else np.int64(ranks[entry]),
-                bins,
-                value,  # type: ignore[arg-type]
-            )
+            rank = category_rank(bins, value) if tables.categorical[feature] else np.int64(ranks[entry])
+            found = bin_of(rank, bins, value)  # type: ignore[arg-type]
             if found >= tables.radix[feature]:
                 return rows.features[entry]
             if tables.store[feature] == SPARSE:
