@@ -136,14 +136,21 @@ def _validate(models: FoldModels, request: Request) -> dict[str, list[float]]:
             break
     runner.after_training(models)
     stopped_early = runner.stopped_by is not None and models.attr("best_iteration") is not None
-    return _table(runner.log, models.best_iteration + 1 if stopped_early else None)
+    rounds = models.best_iteration + 1 if stopped_early else None
+    return _table(runner.log, models.cvfolds[0].run.model.params, rounds)
 
 
-def _table(log: EvalsLog, rounds: int | None) -> dict[str, list[float]]:
-    return {
-        f"{set_name}-{metric}-{statistic}": [value[column] for value in values[:rounds]]
+def _table(log: EvalsLog, params: Params, rounds: int | None) -> dict[str, list[float]]:
+    """The columns are in XGBoost's order: the built-in metrics of both sets, then the custom ones."""
+    built_in = len(params.eval_metric) or int(not params.disable_default_eval_metric)
+    series = [
+        (place >= built_in, f"{set_name}-{metric}", values[:rounds])
         for set_name, metrics in log.items()
-        for metric, values in metrics.items()
+        for place, (metric, values) in enumerate(metrics.items())
         if isinstance(values[0], tuple)  # a callback may log series of its own
+    ]
+    return {
+        f"{name}-{statistic}": [value[column] for value in values]
+        for _, name, values in sorted(series, key=lambda each: each[0])
         for column, statistic in enumerate(("mean", "std"))
     }

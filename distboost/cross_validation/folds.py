@@ -58,7 +58,7 @@ class Folding:
         return fold_of if queries is None else queries.per_input_row(fold_of)
 
     def _deal_by_class(self, label: np.ndarray, random: np.random.RandomState | None) -> np.ndarray:
-        """The classes, in order of appearance, are dealt round the folds like cards: scikit-learn's stratified folds."""
+        """The classes, in order of appearance, are dealt round the folds like cards, as in scikit-learn."""
         if label.ndim > 1 or not label.size or (label != np.floor(label)).any():
             raise DataError("Stratified folds need one label column of classes. Leave out stratified (--stratified).")
         order = label.argsort(kind="stable")

@@ -67,7 +67,7 @@ class _Curve(Metric):
         if len(label) != len(edges) and not isinstance(self.objective, SoftProbabilities):
             raise DataError(f"{self.name} got {len(label)} label columns for a model with {len(edges)} outputs.")
         by_output = [
-            cut_into_pieces(score, self.shares(label, output), weight, edges[output].copy(), scale)
+            cut_into_pieces(score, self.shares(label, output), weight, edges[output], scale)
             for output, score in enumerate(self.objective.scores(part.margins))
         ]
         return list(zip(*by_output, strict=True))
@@ -127,7 +127,11 @@ class _Area(_Curve):
             positive, negative = float(totals[POSITIVE]), float(totals[NEGATIVE])
             # A class that is absent has no area, and does not count.
             if weight := self.class_weight(positive) if isinstance(self.objective, SoftProbabilities) else 1.0:
-                area = to_float(sum(sums)) / self.full_area(positive, negative) if positive and negative else math.nan
+                area = (
+                    to_float(np.sum(sums, axis=0)) / self.full_area(positive, negative)
+                    if positive and negative
+                    else math.nan
+                )
                 areas.append(weight * area)
                 weights.append(weight)
         return math.fsum(areas) / math.fsum(weights) if weights else math.nan

@@ -28,7 +28,7 @@ class CoxLikelihood(Metric):
 
     def conclude(self, measures: list[Any], data: Spread) -> float:
         surveys, sums = zip(*measures, strict=True)
-        totals = sum(sums)
+        totals = np.sum(sums, axis=0)
         totals[0] += sum(data.map(log_risk_sum, gather_risks(data, list(surveys))))
         return ratios([totals])[0]
 

@@ -60,7 +60,7 @@ def log(x: float) -> float:
     middle = (2 / 11 + z * (2 / 13)) + z2 * (2 / 15 + z * (2 / 17))
     tail = z * (low + z4 * (middle + z4 * (2 / 19 + z * (2 / 21))))
     whole = float(exponent - (54 if subnormal else 0))
-    result = whole * _LN2_HIGH + (f - (s * (f - tail) - whole * _LN2_LOW))
+    result: float = whole * _LN2_HIGH + (f - (s * (f - tail) - whole * _LN2_LOW))
     result = result if x < math.inf else x
     result = -math.inf if x == 0.0 else result
     return math.nan if x < 0.0 else result

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model
 
 WIDTH = 16
 _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
@@ -25,6 +25,7 @@ class _LanesType(types.Type):
         super().__init__("Lanes")
 
 
+_intrinsic: Callable[..., Any] = extending.intrinsic  # its own annotation counts the typing context as an argument
 _LANES = _LanesType()
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
@@ -39,7 +40,7 @@ def _is_float32_row(array: Any) -> bool:
     return (array.dtype, array.ndim, array.layout) == (types.float32, 1, "C")
 
 
-@intrinsic
+@_intrinsic
 def load(typing: Any, array: Any, start: Any) -> Any:
     """`array[start:start + WIDTH]`, which must exist."""
 
@@ -49,7 +50,7 @@ def load(typing: Any, array: Any, start: Any) -> Any:
     return (_LANES(array, start), emit) if _is_float32_row(array) else None
 
 
-@intrinsic
+@_intrinsic
 def store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args), align=4)
@@ -78,13 +79,13 @@ def _emitter(build: Callable[..., Any]) -> Callable[..., Any]:
     return emit
 
 
-@intrinsic
+@_intrinsic
 def repeated(typing: Any, number: Any) -> Any:
     """The same number in each lane."""
     return _LANES(number), _emitter(lambda builder, lanes: lanes)
 
 
-@intrinsic
+@_intrinsic
 def if_above(typing: Any, value: Any, bound: Any, then: Any, otherwise: Any) -> Any:
     """`then if value > bound else otherwise`, in each lane."""
 
@@ -95,7 +96,7 @@ def if_above(typing: Any, value: Any, bound: Any, then: Any, otherwise: Any) -> 
     return (_LANES if _LANES in kinds else types.float64)(*kinds), _emitter(build)
 
 
-@intrinsic
+@_intrinsic
 def total(typing: Any, lanes: Any) -> Any:
     """The sum of the lanes, by halves."""
 

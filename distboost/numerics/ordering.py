@@ -14,7 +14,7 @@ _SAMPLE_ROWS = 256  # from each shard
 @formula
 def descending_key(value: float) -> int:
     """32 bits that ascend as the value, rounded to float32, descends."""
-    bits = np.int64(np.float32(np.float32(value) + np.float32(0)).view(np.int32))  # the addition turns -0.0 into 0.0
+    bits = int(np.float32(np.float32(value) + np.float32(0)).view(np.int32))  # the addition turns -0.0 into 0.0
     return (bits if bits < 0 else bits ^ 0x7FFFFFFF) & 0xFFFFFFFF
 
 

@@ -22,7 +22,7 @@ _LOWEST_BIT = -1020  # the unit of place 0
 @formula
 def tally_of(term: float) -> Tally:
     """One finite term."""
-    place = max((np.float64(term).view(np.int64) >> 52) - 1023 - _LOWEST_BIT, 0) // _DIGIT_BITS
+    place = max((int(np.float64(term).view(np.int64)) >> 52) - 1023 - _LOWEST_BIT, 0) // _DIGIT_BITS
     rest = term * power_of_two(-_LOWEST_BIT - place * _DIGIT_BITS)
     high = int(rest)
     rest = (rest - high) * _BASE

@@ -5,11 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distboost.jit import formula, lean_kernel, routine
+from distboost.jit import formula, lean_kernel
 from distboost.numerics.elementary import exp, log1p
 from distboost.numerics.lanes import WIDTH, if_above, load, repeated, store, total
-from distboost.numerics.randomness import derive, uniform
-from distboost.numerics.tallies import add_to, tally_of
 from distboost.objectives.binary import SMALLEST_HESSIAN
 
 PAIRWISE, NDCG, MAP = range(3)
@@ -22,7 +20,6 @@ MARGIN, GAIN, AS_UPPER, AS_LOWER, RANK, ODDS, GRADIENT, HESSIAN, TOP_GRADIENT, T
 _LOG2_E = 1.4426950408889634
 _REBASE_GAP = 20.0
 _LOWEST_LOG_ODDS = -60.0  # far below what counts even after that gap, yet clear of float32's slow subnormal numbers
-SMALLEST_BIAS = 1e-16
 
 
 class Settings(NamedTuple):
@@ -43,55 +40,17 @@ class Rows(NamedTuple):
     weights: np.ndarray  # float64[queries], over their global mean
 
 
-class Draws(NamedTuple):
-    key: np.uint64
-    first_row: int
-    ideal_order: np.ndarray  # int32[rows]
-    rank_of: np.ndarray  # int64[longest query], to work in
-
-
-class Biases(NamedTuple):
-    """By position in the input. Each array has one part for the better row of a pair, and one for the worse."""
-
-    ratios: np.ndarray  # float32[2, positions]
-    query_costs: np.ndarray  # float64[2, positions], to work in
-    costs: np.ndarray  # tallies, int64[2, positions, 4]
-
-
 @lean_kernel
 def fill_by_top_rows(rows: Rows, settings: Settings, table: np.ndarray, pairs: np.ndarray) -> None:
     """The usual case, sixteen pairs at a time: each top row with every row below it."""
     for query in range(len(rows.weights)):
-        size, damped = _lay_out(rows, query, settings, table)
+        size, damped = lay_out(rows, query, settings, table)
         pull = _pair_top_rows(table, size, settings, damped)
-        _write_back(rows, query, settings, table, pull, pairs)
-
-
-@lean_kernel
-def fill_pair_by_pair(
-    rows: Rows, settings: Settings, draws: Draws, biases: Biases, table: np.ndarray, pairs: np.ndarray
-) -> None:
-    """Random partners, or a correction for position bias."""
-    for query in range(len(rows.weights)):
-        size, damped = _lay_out(rows, query, settings, table)
-        start, pull = rows.starts[query], 0.0
-        order = rows.order[start:]
-        if settings.sampled:
-            pull = _pair_at_random(table, start, size, rows, draws, settings, damped, biases)
-        else:
-            for upper in range(min(settings.pair_count, size)):
-                for lower in range(upper + 1, size):
-                    if table[GAIN, upper] != table[GAIN, lower]:
-                        pull += _add_pair(table, upper, lower, order, settings, damped, biases)
-        _write_back(rows, query, settings, table, pull, pairs)
-        for side in range(2):
-            for position in range(min(size, biases.ratios.shape[1])):
-                add_to(biases.costs[side, position], tally_of(biases.query_costs[side, position]))
-                biases.query_costs[side, position] = 0.0
+        write_back(rows, query, settings, table, pull, pairs)
 
 
 @formula
-def _stake(gain_gap: Any, place_gap: Any, margin_gap: Any, metric: int, damped: bool) -> Any:
+def stake_of(gain_gap: Any, place_gap: Any, margin_gap: Any, metric: int, damped: bool) -> Any:
     """What a pair's order is worth. This and the next formula take numbers or lanes."""
     size = abs(gain_gap)
     stake = (if_above(size, 0.0, 1.0, 0.0) if metric == PAIRWISE else size) * abs(place_gap)
@@ -99,7 +58,7 @@ def _stake(gain_gap: Any, place_gap: Any, margin_gap: Any, metric: int, damped: 
 
 
 @formula
-def _pull(odds: Any, gain_gap: Any, stake: Any) -> tuple[Any, Any]:
+def pull_of(odds: Any, gain_gap: Any, stake: Any) -> tuple[Any, Any]:
     """The lower row's gradient, whose negative is the upper row's, and their hessian. `odds` is exp(lower - upper)."""
     stays = 1.0 / (1.0 + odds)
     swaps = odds * stays
@@ -108,8 +67,8 @@ def _pull(odds: Any, gain_gap: Any, stake: Any) -> tuple[Any, Any]:
     return if_above(gain_gap, 0.0, swaps, 0.0 - stays) * stake, curvature + curvature
 
 
-@routine
-def _lay_out(rows: Rows, query: int, settings: Settings, table: np.ndarray) -> tuple[int, bool]:
+@formula
+def lay_out(rows: Rows, query: int, settings: Settings, table: np.ndarray) -> tuple[int, bool]:
     """Fill the table with one query. Returns its size, and whether gaps between margins damp its pairs."""
     start, stop = rows.starts[query], rows.starts[query + 1]
     size, order = stop - start, rows.order[start:stop]
@@ -164,8 +123,8 @@ def _pair_top_rows(table: np.ndarray, size: int, settings: Settings, damped: boo
         for block in range((upper + 1) // WIDTH * WIDTH, size, WIDTH):
             gain_gap = if_above(load(table[RANK], block), upper, own_gain - load(gain, block), 0.0)
             place_gap, margin_gap = own_place - load(table[AS_LOWER], block), own_margin - load(margin, block)
-            stake = _stake(gain_gap, place_gap, margin_gap, settings.metric, damped)
-            pull, curvature = _pull(load(odds, block) * per_odds, gain_gap, stake)
+            stake = stake_of(gain_gap, place_gap, margin_gap, settings.metric, damped)
+            pull, curvature = pull_of(load(odds, block) * per_odds, gain_gap, stake)
             store(gradient, block, load(gradient, block) + pull)
             store(hessian, block, load(hessian, block) + curvature)
             own_gradient, own_hessian, pulls = own_gradient + pull, own_hessian + curvature, pulls + abs(pull)
@@ -178,59 +137,7 @@ def _pair_top_rows(table: np.ndarray, size: int, settings: Settings, damped: boo
 
 
 @formula
-def _pair_at_random(
-    table: np.ndarray, start: int, size: int, rows: Rows, draws: Draws, settings: Settings, damped: bool, biases: Biases
-) -> float:
-    order, ideal, gain, rank_of = rows.order[start:], draws.ideal_order[start:], rows.gain[start:], draws.rank_of
-    for rank in range(size):
-        rank_of[order[rank]] = rank
-    pull, peers_start, peers_stop = 0.0, 0, 0  # the peers are the rows with this one's label
-    for place in range(size):
-        if place == peers_stop:
-            peers_start, peers_stop = place, place + 1
-            while peers_stop < size and gain[ideal[peers_stop]] == gain[ideal[place]]:
-                peers_stop += 1
-        peers, key = peers_stop - peers_start, derive(draws.key, draws.first_row + start + ideal[place])
-        for draw in range(settings.pair_count if peers < size else 0):
-            partner = int(uniform(key, draw) * (size - peers))
-            own, other = rank_of[ideal[place]], rank_of[ideal[partner + peers * (partner >= peers_start)]]
-            pull += _add_pair(table, min(own, other), max(own, other), order, settings, damped, biases)
-    return pull
-
-
-@formula
-def _add_pair(
-    table: np.ndarray, upper: int, lower: int, order: np.ndarray, settings: Settings, damped: bool, biases: Biases
-) -> float:
-    gain_gap = np.float64(table[GAIN, upper] - table[GAIN, lower])
-    margin_gap = np.float64(table[MARGIN, upper]) - table[MARGIN, lower]
-    stake = _stake(gain_gap, table[AS_UPPER, upper] - table[AS_LOWER, lower], margin_gap, settings.metric, damped)
-    odds = exp(-margin_gap)
-    if max(order[upper], order[lower]) < biases.ratios.shape[1]:
-        better, worse = (order[upper], order[lower]) if gain_gap > 0 else (order[lower], order[upper])
-        cost = (log1p(odds) + (margin_gap if gain_gap > 0 else 0.0)) * stake
-        stake /= _charge(biases, better, worse, cost)
-    pull, curvature = _pull(odds, gain_gap, stake)
-    table[GRADIENT, upper] -= pull
-    table[GRADIENT, lower] += pull
-    table[HESSIAN, upper] += curvature
-    table[HESSIAN, lower] += curvature
-    return abs(pull)
-
-
-@formula
-def _charge(biases: Biases, better: int, worse: int, cost: float) -> float:
-    """Count a pair's cost against both its positions. Returns their joint bias."""
-    of_better, of_worse = np.float64(biases.ratios[0, better]), np.float64(biases.ratios[1, worse])
-    if of_worse >= SMALLEST_BIAS:
-        biases.query_costs[0, better] += cost / of_worse
-    if of_better >= SMALLEST_BIAS:
-        biases.query_costs[1, worse] += cost / of_better
-    return of_better * of_worse if min(of_better, of_worse) >= SMALLEST_BIAS else 1.0
-
-
-@routine
-def _write_back(rows: Rows, query: int, settings: Settings, table: np.ndarray, pull: float, pairs: np.ndarray) -> None:
+def write_back(rows: Rows, query: int, settings: Settings, table: np.ndarray, pull: float, pairs: np.ndarray) -> None:
     factor = rows.weights[query]
     if settings.normalized and settings.sampled:
         factor /= settings.pair_count

@@ -19,7 +19,6 @@ from distboost.objectives.links import EPSILON
 from distboost.objectives.loops import Label
 from distboost.objectives.means import label_means, ratios, term_sum, weight_sum
 from distboost.objectives.newton import newton_step
-from distboost.objectives.regression import SquaredError
 from distboost.objectives.rowwise import RowWise
 from distboost.objectives.scratch import buffer
 
@@ -115,11 +114,12 @@ def asymmetric_square(expectile: float, label: float, level: float) -> tuple[flo
     return side * (expectile - label), side
 
 
-class _SeparateExpectiles(SquaredError):
+class _SeparateExpectiles(RowWise):
     """Each margin is an expectile itself. It serves to find the starting scores."""
 
+    name = "reg:expectileerror"
+    default_metric = "expectile"
     derivatives = asymmetric_square
-    weighs_positives = False
 
     def label(self, targets: Targets, output: int) -> Label:
         return super().label(targets, 0)

@@ -10,7 +10,7 @@ from distboost.numerics.elementary import exp, log
 from distboost.numerics.lanes import WIDTH
 from distboost.numerics.randomness import Purpose, stream
 from distboost.numerics.tallies import TALLY_SIZE, merge_into, read, value_of
-from distboost.objectives import pairs
+from distboost.objectives import listed_pairs, pairs
 from distboost.objectives.base import Objective, State, labels_of
 from distboost.objectives.means import NO_WEIGHT, ratios
 from distboost.objectives.queries import (
@@ -33,6 +33,7 @@ from distboost.params import Params
 _BIAS_NAMES = "ti+", "tj-"  # as in XGBoost's files: the bias at each position of a pair's better row, and of its worse
 _SAMPLED_POSITIONS = 32
 _SPARE_POSITIONS = 256
+_SMALLEST_BIAS = 1e-16
 
 
 class _Round(NamedTuple):
@@ -101,7 +102,7 @@ class _LambdaMart(Objective):
 
     def _next_biases(self, before: np.ndarray, tallies: np.ndarray) -> np.ndarray:
         costs = [value_of(read(tally)) for tally in tallies.tolist()]
-        if costs[0] < pairs.SMALLEST_BIAS:
+        if costs[0] < _SMALLEST_BIAS:
             return before
         power = 1.0 / (1.0 + self.params.lambdarank_bias_norm)
         return np.array([exp(power * log(cost / costs[0])) if cost else 0.0 for cost in costs], np.float32)
@@ -118,9 +119,13 @@ class _LambdaMart(Objective):
             pairs.fill_by_top_rows(rows, self.settings, table, gradients)
             return
         costs = part.scratch["position costs"] = np.zeros((*shared.biases.shape, TALLY_SIZE), np.int64)
-        biases = pairs.Biases(shared.biases.copy(), np.zeros(shared.biases.shape), costs)
-        draws = pairs.Draws(shared.key, part.first_row, ideal_order(part), np.empty(queries.longest, np.int64))
-        pairs.fill_pair_by_pair(rows, self.settings, draws, biases, table, gradients)
+        known = np.hstack([shared.biases, np.zeros((2, 1))])
+        inverses = (known >= _SMALLEST_BIAS) / np.maximum(known, _SMALLEST_BIAS)
+        biases = listed_pairs.Biases(inverses, np.zeros_like(inverses), costs)
+        draws = listed_pairs.Draws(shared.key, part.first_row, ideal_order(part), np.empty(queries.longest, np.int64))
+        listed_pairs.fill_by_listed_pairs(
+            rows, self.settings, draws, biases, listed_pairs.new_batch(), table, gradients
+        )
 
     def gains(self, part: ScoredRows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's gain; and, for NDCG, each rank's discount and each query's ideal gain."""

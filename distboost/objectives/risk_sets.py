@@ -27,7 +27,7 @@ class _OwnTimes(NamedTuple):
     """The distinct times of a shard's rows, ascending."""
 
     of_row: np.ndarray  # int64[rows]: each row's place among them
-    count: int
+    distinct: int
     cuts: np.ndarray  # int64[shards - 1]: where each further owner's begin
 
 
@@ -101,7 +101,7 @@ def _receive_times(part: ScoredRows, messages: list[Any], edges: np.ndarray) -> 
 
 def _send_risks(part: ScoredRows) -> list[np.ndarray]:
     own = part.scratch["own times"]
-    tallies = buffer(part, "own risks", (own.count, TALLY_SIZE), np.int64)
+    tallies = buffer(part, "own risks", (own.distinct, TALLY_SIZE), np.int64)
     tallies.fill(0)
     _tally_risks(part.margins[0], own.of_row, tallies)
     return np.split(tallies, own.cuts)
