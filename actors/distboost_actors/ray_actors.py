@@ -57,15 +57,18 @@ class RayGroup(RemoteGroup):
             self._session.release()
 
     def _launch(self, slots: list[int], first: bool) -> None:
-        if not self._session.is_alive():
-            raise StartError("Ray was shut down while its workers were in use.")
+        self._check_session()
         starting: dict[int, _Start] = {}
         try:
             starting.update((slot, _Start(self._options(slot), self._settings.ports)) for slot in slots)
             self._await(starting, first)
         finally:
-            for start in starting.values():
+            for start in starting.values() if self._session.is_alive() else ():
                 ray.kill(start.actor)
+
+    def _check_session(self) -> None:
+        if not self._session.is_alive():
+            raise StartError("Ray was shut down while its workers were in use.")
 
     def _options(self, slot: int) -> dict[str, Any]:
         return {**self._placement.options(slot), "runtime_env": {"env_vars": thread_limits(self.threads)}}
@@ -75,6 +78,7 @@ class RayGroup(RemoteGroup):
         began = time.monotonic()
         while starting:
             ready, _ = ray.wait([start.answer for start in starting.values()], num_returns=len(starting), timeout=0.5)
+            self._check_session()
             for slot, start in list(starting.items()):
                 problem = self._admit(slot, start) if start.answer in ready else self._overdue(slot, began, first)
                 if problem and first:

@@ -40,6 +40,7 @@ class Session:
             raise StartError(f"This process is connected through Ray Client. {_INSIDE}")
         self.embedded = False
         self._users = 0
+        self._vital: list[subprocess.Popen[bytes]] = []  # of an embedded Ray
         self._sweeper: subprocess.Popen[bytes] | None = None
         self._ours = not ray.is_initialized()
         if self._ours:
@@ -54,7 +55,7 @@ class Session:
     def acquire() -> "Session":
         global _shared
         with _lock:
-            if _shared is None or not _shared.is_alive():
+            if _shared is None or not _shared._is_connected():
                 _shared = Session()
             _shared._users += 1
             return _shared
@@ -64,13 +65,16 @@ class Session:
             self._users -= 1
             if self._users:
                 return
-            if self._ours and self.is_alive():
+            if self._ours and self._is_connected():
                 ray.shutdown(wait_for_processes=True)
             if self._sweeper:
                 self._sweeper.communicate(b"\n")
 
     def is_alive(self) -> bool:
-        """Ask before any use of Ray: after `ray.shutdown()`, it would start a new one, open to the network."""
+        """Ask before any use of Ray. It waits a minute for a dead head, and starts anew after `ray.shutdown()`."""
+        return self._is_connected() and all(process.poll() is None for process in self._vital)
+
+    def _is_connected(self) -> bool:
         return ray.is_initialized() and _identity() == self._identity
 
     def _start(self, address: str) -> None:
@@ -109,7 +113,9 @@ class Session:
                 logging_level=logging.ERROR,
                 runtime_env={"env_vars": for_workers},
             )
-        pids = [str(process.pid) for _, process in ray._private.worker.global_worker.node.live_processes()]
+        processes = ray._private.worker.global_worker.node.live_processes()
+        self._vital = [process for kind, process in processes if kind in ("gcs_server", "raylet")]
+        pids = [str(process.pid) for _, process in processes]
         command = [sys.executable, "-P", str(Path(__file__).with_name("sweeper.py")), *pids]
         self._sweeper = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
