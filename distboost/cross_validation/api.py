@@ -9,7 +9,7 @@ import numpy as np
 
 from distboost.callback.base import EvalsLog
 from distboost.callback.runner import CallbackRunner, with_standard_callbacks
-from distboost.cross_validation.folds import Folding, Split, in_training_order, mask_of
+from distboost.cross_validation.folds import Folding, Split, in_training_order
 from distboost.cross_validation.models import FoldModel, FoldModels
 from distboost.data.dataset import Dataset
 from distboost.data.matrix import DMatrix
@@ -101,29 +101,34 @@ class _Starter:
             self.dataset: Dataset = store.training_set(request.data, request.params.max_bin, None).dataset
 
     def start(self, split: Split, preprocess: Preprocess | None, given: list[tuple[str, Any]]) -> FoldModel:
-        data, params = self._request.data, self._request.params
-        fold = Fold(*(in_training_order(rows, self.dataset) for rows in split))
+        params = self._request.params
         # A mask over the shared copy can neither repeat a row nor follow changes to it.
-        shares = all(len(rows) == len(distinct) for rows, distinct in zip(split, fold, strict=True))
+        shares = all(rows.dtype == np.bool_ for rows in split)
         if preprocess is not None or not shares:
-            train, test = (self._slice(rows) for rows in split)
+            train, test = map(self._slice, split)
         if preprocess is not None:
-            before = train.content_key(), test.content_key(), train.feature_weights
-            train, test, changed = preprocess(train, test, {**dict(given), "eval_metric": list(params.eval_metric)})
-            params = Params.parse(changed)
-            shares &= before[:2] == (train.content_key(), test.content_key()) and before[2] is train.feature_weights
+            before = _contents(train, test)
+            train, test, changed = preprocess(train, test, {key: value for key, value in given if key != "eval_metric"})
+            params = Params.parse({"eval_metric": params.eval_metric, **dict(pairs_of(changed))})
+            shares &= _contents(train, test) == before
         if not shares:
             return FoldModel(self._run(params, train, [(train, "train"), (test, "test")]), [train, test].__getitem__)
-        packed = [np.packbits(mask_of(rows, self.dataset)) for rows in split]
-        run = self._run(params, data, fold=fold)
-        return FoldModel(run, lambda side: self._slice(np.flatnonzero(np.unpackbits(packed[side]))))
+        run = self._run(
+            params, self._request.data, fold=Fold(*(in_training_order(each, self.dataset) for each in split))
+        )
+        packed = [np.packbits(mask) for mask in split]
+        return FoldModel(run, lambda side: self._slice(np.unpackbits(packed[side]).view(np.bool_)))
 
     def _slice(self, rows: np.ndarray) -> DMatrix:
-        return self._request.data.slice(rows, allow_groups=True)
+        return self._request.data.slice(np.flatnonzero(rows) if rows.dtype == np.bool_ else rows, allow_groups=True)
 
     def _run(self, params: Params, *data: Any, fold: Fold | None = None) -> Run:
         custom = self._request.objective is not None
         return self._stack.enter_context(Run(self._workers, params, *data, custom_objective=custom, fold=fold))
+
+
+def _contents(train: DMatrix, test: DMatrix) -> tuple[object, ...]:
+    return train.content_key(), test.content_key(), train.get_float_info("feature_weights").tobytes()
 
 
 def _validate(models: FoldModels, request: Request) -> dict[str, list[float]]:

@@ -1,4 +1,4 @@
-"""Dealing rows to folds. The folds come one at a time, so that only one's row numbers are ever in memory."""
+"""Dealing rows to folds. The folds come one at a time and as masks, which keeps the driver's memory small."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,12 +8,12 @@ import numpy as np
 
 from distboost.data.dataset import Dataset
 from distboost.data.matrix import DMatrix
-from distboost.data.queries import Queries
 from distboost.errors import DataError, ParameterError
 from distboost.params.kinds import integer
 from distboost.params.spelling import read_value
 
-Split = tuple[np.ndarray, np.ndarray]  # the training rows and the test rows, numbered as in the input
+# The training rows and the test rows of the input. Each is a mask or, only if some rows repeat, their numbers.
+Split = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Folding:
             return
         fold_of = self._deal(matrix, dataset)
         for fold in range(self.count):
-            yield np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
+            yield fold_of != fold, fold_of == fold
 
     def _deal(self, matrix: DMatrix, dataset: Dataset) -> np.ndarray:
         """Each row's fold. numpy's legacy generator never changes, and gives the folds that XGBoost would."""
@@ -72,16 +72,9 @@ class Folding:
         return fold_of
 
 
-def mask_of(rows: np.ndarray, dataset: Dataset) -> np.ndarray:
-    mask = np.zeros(dataset.rows, np.bool_)
-    mask[rows] = True
-    return mask
-
-
-def in_training_order(rows: np.ndarray, dataset: Dataset) -> np.ndarray:
-    """Row numbers of the input as sorted ones of the data set, in which scattered queries have been regrouped."""
-    chosen, order = mask_of(rows, dataset), None if dataset.queries is None else dataset.queries.order
-    return np.flatnonzero(chosen if order is None else chosen[order])
+def in_training_order(mask: np.ndarray, dataset: Dataset) -> np.ndarray:
+    """A mask over the input as one over the data set, in which scattered queries have been regrouped."""
+    return mask if dataset.queries is None or dataset.queries.order is None else mask[dataset.queries.order]
 
 
 def _given_splits(given: Any, matrix: DMatrix, dataset: Dataset) -> Iterator[Split]:
@@ -106,11 +99,10 @@ def _checked_rows(given: Any, dataset: Dataset, subject: str) -> np.ndarray:
         rows = np.flatnonzero(rows)
     if rows.ndim != 1 or not len(rows) or rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= dataset.rows:
         raise ParameterError(f"{subject} must be one or more row numbers from 0 to {dataset.rows - 1}.")
-    if dataset.queries is not None and not _are_whole(in_training_order(rows, dataset), dataset.queries):
-        raise DataError(f"{subject} hold part of a query. Split by query, as scikit-learn's GroupKFold does.")
-    return rows
-
-
-def _are_whole(rows: np.ndarray, queries: Queries) -> bool:
-    taken = np.diff(rows.searchsorted(queries.starts))
-    return bool(np.all((taken == 0) | (taken == queries.sizes)))
+    mask = np.zeros(dataset.rows, np.bool_)
+    mask[rows] = True
+    if dataset.queries is not None:
+        taken = np.add.reduceat(in_training_order(mask, dataset), dataset.queries.starts[:-1], dtype=np.int64)
+        if np.any((taken > 0) & (taken < dataset.queries.sizes)):
+            raise DataError(f"{subject} hold part of a query. Split by query, as scikit-learn's GroupKFold does.")
+    return mask if np.count_nonzero(mask) == len(rows) else rows

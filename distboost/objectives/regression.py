@@ -120,7 +120,8 @@ class Tweedie(_LogLinear):
 
     @property
     def default_metric(self) -> str:
-        return f"tweedie-nloglik@{self.params.tweedie_variance_power:g}"
+        # The name has XGBoost's six digits, which must not round up to 2.
+        return f"tweedie-nloglik@{min(self.params.tweedie_variance_power, 1.99999):g}"
 
     def constants(self, output: int, shared: Any) -> tuple[float, ...]:
         return (self.params.tweedie_variance_power,)
