@@ -260,12 +260,11 @@ class DMatrix:
 
     def as_trained(self, reference: Schema | None = None) -> Self:
         """This matrix with its rows in the order of training, and with the reference's codes for its classes."""
-        matrix, queries = self, self._queries()
-        if queries is not None and queries.order is not None:
-            matrix = self.slice(queries.order, allow_groups=True)
-        if reference is not None and reference.class_names is not None:
-            matrix = matrix._derived(replace(matrix.inputs, request=replace(self.inputs.request, reference=reference)))
-        return matrix
+        matrix = self
+        if reference is not None and (reference.class_names or reference.query_names):
+            matrix = self._derived(replace(self.inputs, request=replace(self.inputs.request, reference=reference)))
+        queries = matrix._queries()
+        return matrix if queries is None or queries.order is None else matrix.slice(queries.order, allow_groups=True)
 
     def paths(self) -> list[str]:
         """Every file that would be read, found by listing alone."""

@@ -18,6 +18,9 @@ class Schema:
     class_names: tuple[str, ...] | None = None
     # True if zeros were absent, and so missing, in the training rows.
     sparse: bool = False
+    # The columns that held the base margin and the query id, if any did. Later data is looked at for them.
+    margin_names: tuple[str, ...] | None = None
+    query_names: tuple[str, ...] | None = None
 
     def is_categorical(self, feature: int) -> bool:
         return self.feature_types is not None and self.feature_types[feature] == "c"

@@ -54,6 +54,7 @@ def write_extras(schema: Schema) -> str:
         {
             "class_names": schema.class_names or [],
             "label_names": schema.label_names or [],
+            **{key: names for key in ("margin_names", "query_names") if (names := getattr(schema, key))},
             "sparse": schema.sparse,
             "without_categories": sorted(feature for feature, names in schema.categories.items() if not names),
         },
@@ -124,4 +125,6 @@ def read_extras(schema: Schema, text: str, outputs: int) -> Schema:
         label_names=texts(extras, "label_names"),
         class_names=classes,
         sparse=member(extras, "sparse", bool),
+        margin_names=texts(extras, "margin_names"),
+        query_names=texts(extras, "query_names"),
     )

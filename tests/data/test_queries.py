@@ -33,9 +33,8 @@ def assert_whole_queries(dataset, size=20):
 def test_a_query_may_cross_the_edge_of_a_file(tmp_path, suffix):
     matrix = DMatrix(split(TABLE, tmp_path, [508], suffix), "y", qid="q", weight="w")
     assert_whole_queries(describe(matrix))
-    assert_same_rows(
-        read(matrix, blocks=7), read(DMatrix(TABLE, "y", group=[20] * 50, weight=ROW[1:51], features="row"))
-    )
+    schema, _, _ = found = read(matrix, blocks=7)
+    assert_same_rows(found, read(DMatrix(TABLE, "y", group=[20] * 50, weight=ROW[1:51]), schema))
     assert_equal(matrix.get_weight(), ROW[1:51])
 
 

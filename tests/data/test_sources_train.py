@@ -46,6 +46,16 @@ def test_an_array_gives_the_trees_of_a_table():
         np.testing.assert_equal(vars(one), vars(other))
 
 
+def test_a_saved_model_knows_its_margin_and_query_columns():
+    table = TABLE.append_column("q", [np.arange(1003) // 10]).append_column("m", [np.arange(1003) % 3])
+    matrix = db.DMatrix(table, "y", base_margin="m", qid="q")
+    model = db.Booster(model_file=trained(matrix).save_raw())
+    np.testing.assert_array_equal(model.predict(db.DMatrix(table)), model.predict(matrix))
+    assert_same_rows(read(db.DMatrix(table), model.model.schema), read(matrix))
+    with pytest.warns(UserWarning, match="base margin 'm', which this data lacks"):
+        model.predict(db.DMatrix(table.drop_columns("m")))
+
+
 def test_files_on_every_backend(tmp_path, workers, expected):
     pq.write_table(TABLE[:400], tmp_path / "1.parquet")
     pyarrow.csv.write_csv(TABLE[400:], tmp_path / "2.csv")

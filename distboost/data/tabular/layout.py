@@ -3,8 +3,9 @@
 import logging
 import re
 import unicodedata
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from distboost.data.request import ROLE_KEYWORDS, ColumnKey, Request, listed, option, quoted
 from distboost.data.schema import Schema
@@ -86,10 +87,10 @@ class Layout:
 def assign_roles(columns: Columns, request: Request) -> Layout:
     roles = _named_roles(columns, request)
     reference = request.reference
+    if reference is not None:
+        unused = _candidates(columns, replace(request, features=None), roles)
+        roles |= _roles_as_trained(columns, unused, request, reference)
     candidates = _candidates(columns, request, roles)
-    if reference is not None and "label" not in roles and (label := _model_label(columns, candidates, reference)):
-        roles["label"] = label
-        candidates = [name for name in candidates if name not in label]
     if request.targets_only:
         features, names = [], None
     elif reference is not None:
@@ -142,12 +143,24 @@ def _candidates(columns: Columns, request: Request, roles: dict[str, tuple[str, 
     return names
 
 
-def _model_label(columns: Columns, candidates: list[str], reference: Schema) -> tuple[str, ...] | None:
-    """The columns that held the label in training, if they are here and are not needed as features."""
+def _roles_as_trained(
+    columns: Columns, candidates: list[str], request: Request, reference: Schema
+) -> dict[str, tuple[str, ...]]:
+    """The roles that columns had in training, where they are here, are not needed as features and have no other use."""
     by_name = columns.named and reference.feature_names is not None
-    if reference.label_names and (by_name or len(candidates) > reference.feature_count):
-        return reference.label_names if set(reference.label_names) <= columns.fields.keys() else None
-    return None
+    spare = set(candidates) if by_name or len(candidates) > reference.feature_count else set()
+    trained = {"label": reference.label_names, "base_margin": reference.margin_names}
+    if not request.holds_out:  # the split must not depend on which model reads it
+        trained["query"] = reference.query_names
+    roles = {role: names for role, names in trained.items() if names and role not in request.roles}
+    roles = {role: names for role, names in roles.items() if spare.issuperset(names)}
+    if reference.margin_names and "base_margin" not in {*roles, *request.roles, *request.arrays}:
+        warnings.warn(
+            f"The model was trained with the base margin {listed(reference.margin_names)}, which this data lacks, so "
+            f"margins start from the model's intercept. Add the column, or give {option('base_margin')}.",
+            stacklevel=2,
+        )
+    return roles
 
 
 def _matched(columns: Columns, candidates: list[str], request: Request, reference: Schema) -> list[str]:

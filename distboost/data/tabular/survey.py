@@ -129,6 +129,8 @@ class _Survey:
             label_names=layout.roles.get("label"),
             class_names=classes,
             sparse=request.missing == 0,
+            margin_names=layout.roles.get("base_margin"),
+            query_names=layout.roles.get("query"),
         )
 
     def _dictionary(self, name: str) -> tuple[Category, ...]:
