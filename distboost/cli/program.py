@@ -13,7 +13,7 @@ import click
 
 from distboost.errors import DistboostError
 
-INTERRUPTED = 128 + signal.SIGINT
+INTERRUPTED, TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
 
 log = logging.getLogger("distboost")
 
@@ -35,6 +35,10 @@ class Program(click.Group):
             _fail("Out of memory. Use more machines, or a smaller max_bin or max_depth.")
         except KeyboardInterrupt:
             _fail("Interrupted.", INTERRUPTED)
+        except SystemExit as ending:
+            if ending.code != TERMINATED:
+                raise
+            _fail("Stopped by SIGTERM.", TERMINATED)
 
 
 def say(text: str) -> None:
@@ -94,7 +98,7 @@ def _unwinding_on_sigterm() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(TERMINATED))
     try:
         yield
     finally:

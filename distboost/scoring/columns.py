@@ -38,6 +38,8 @@ class Scorer:
         if self.kind == "probability" and model.params.objective == "binary:hinge":
             raise ModelError("A binary:hinge model predicts no probability.")
         width = self._numbers(Batch(0, np.empty((0, features), np.float32), Targets(0))).shape[1]
+        if not width:
+            raise ModelError("There are no trees, and so no leaves.")
         if width > MAX_COLUMNS:
             raise ParameterError(
                 f"That would be {width:,} columns, and a file of predictions holds at most {MAX_COLUMNS:,}. "

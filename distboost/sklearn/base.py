@@ -14,6 +14,7 @@ from distboost.callback import EarlyStopping
 from distboost.data.matrix import DMatrix
 from distboost.errors import DataError, ModelError, ParameterError
 from distboost.sklearn.custom import adapt_metrics, adapt_objective
+from distboost.sklearn.rows import Rows, evaluation_sets
 from distboost.sklearn.settings import Settings
 from distboost.training import train
 
@@ -41,9 +42,9 @@ class XGBModel(Settings):
         feature_weights: Any = None,
     ) -> Self:
         """Train on X and y. The sets in `eval_set` are reported as validation_0, validation_1 and so on."""
-        extras = {"weight": sample_weight, "base_margin": base_margin, "feature_weights": feature_weights}
-        eval_extras = {"weight": sample_weight_eval_set, "base_margin": base_margin_eval_set}
-        return self._fit(X, y, extras, eval_set or [], eval_extras, verbose, xgb_model)
+        training = Rows(X, y, {"weight": sample_weight, "base_margin": base_margin}, feature_weights)
+        eval_sets = evaluation_sets(eval_set, weight=sample_weight_eval_set, base_margin=base_margin_eval_set)
+        return self._fit(training, eval_sets, verbose, xgb_model)
 
     def predict(
         self,
@@ -61,6 +62,11 @@ class XGBModel(Settings):
         """The leaf that each row reaches in each tree."""
         return self._predict(X, iteration_range, pred_leaf=True)
 
+    def set_params(self, **params: Any) -> Self:
+        if "n_jobs" in params and self.__sklearn_is_fitted__():
+            self._booster.set_param("nthread", params["n_jobs"] or 0)  # prediction uses it too
+        return super().set_params(**params)
+
     def get_booster(self) -> Booster:
         check_is_fitted(self)
         return self._booster
@@ -73,13 +79,14 @@ class XGBModel(Settings):
         self.get_booster().save_model(fname)
 
     def load_model(self, fname: str | PathLike[str] | bytes | bytearray) -> None:
-        booster = Booster(model_file=fname)
+        booster = Booster({"nthread": self.n_jobs}, model_file=fname)
         kind = read_notes(booster).get("_estimator_type", self._kind)
         if kind != self._kind:
             raise ModelError(f"This model was saved by a {kind}, and {type(self).__name__} is a {self._kind}.")
         params = booster.model.params
         self.objective, self.booster = params.objective, params.booster
         self._adopt(booster)
+        self.evals_result_ = booster.evaluation_log
 
     @property
     def best_iteration(self) -> int:
@@ -132,31 +139,22 @@ class XGBModel(Settings):
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
         return tags
 
-    def _fit(
-        self,
-        X: Any,
-        y: Any,
-        extras: dict[str, Any],
-        eval_set: Sequence[tuple[Any, Any]],
-        eval_extras: dict[str, Sequence[Any] | None],
-        verbose: bool | int | None,
-        xgb_model: Any,
-    ) -> Self:
-        """`extras` are arguments of the training DMatrix; `eval_extras` holds a list of each for the other sets."""
-        if y is None:
+    def _fit(self, training: Rows, eval_sets: list[Rows], verbose: bool | int | None, xgb_model: Any) -> Self:
+        if training.y is None:
             raise ParameterError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        if extras["weight"] is not None and not np.asarray(extras["weight"]).any():
+        if training.extras["weight"] is not None and not np.asarray(training.extras["weight"]).any():
             raise DataError("Every sample weight is zero, so there is nothing to learn from.")
         earlier = _as_booster(xgb_model)
-        y, classes = self._read_target(y, earlier)
-        if extras["feature_weights"] is None:
-            extras["feature_weights"] = self.feature_weights
-        matrix = self._matrix(X, label=self._encode(y, classes), **extras)
-        evals = [
-            (self._matrix(features, label=self._encode(labels, classes), **each), f"validation_{index}")
-            for index, ((features, labels), each) in enumerate(
-                zip(eval_set, _by_set(eval_extras, len(eval_set)), strict=True)
-            )
+        y, classes = self._read_target(training.y, earlier)
+        feature_weights = self.feature_weights if training.feature_weights is None else training.feature_weights
+        matrix = self._matrix(
+            training.X, label=self._encode(y, classes), feature_weights=feature_weights, **training.extras
+        )
+        matrices = [
+            matrix
+            if rows.is_same(training)
+            else self._matrix(rows.X, label=self._encode(rows.y, classes), **rows.extras)
+            for rows in eval_sets
         ]
         params, functions = self._training_arguments(classes)
         history: dict[str, dict[str, list[float]]] = {}
@@ -164,9 +162,9 @@ class XGBModel(Settings):
             params,
             matrix,
             self.get_num_boosting_rounds(),
-            evals=evals,
+            evals=[(each, f"validation_{index}") for index, each in enumerate(matrices)],
             evals_result=history,
-            verbose_eval=verbose or False,
+            verbose_eval=verbose,
             callbacks=self._callbacks(),
             xgb_model=earlier,
             workers=self.workers,
@@ -249,11 +247,3 @@ def _as_booster(model: Any) -> Booster | None:
     """A copy, which fitting may change."""
     source = model.get_booster() if isinstance(model, XGBModel) else model
     return None if source is None else Booster(model_file=source)
-
-
-def _by_set(extras: dict[str, Sequence[Any] | None], count: int) -> list[dict[str, Any]]:
-    given = {name: values for name, values in extras.items() if values is not None}
-    for name, values in given.items():
-        if len(values) != count:
-            raise ParameterError(f"eval_set has {count} sets, but their {name} was given for {len(values)}.")
-    return [{name: values[index] for name, values in given.items()} for index in range(count)]

@@ -9,6 +9,7 @@ from distboost.data.matrix import DMatrix
 from distboost.errors import ParameterError
 from distboost.scoring import evaluate
 from distboost.sklearn.base import XGBModel
+from distboost.sklearn.rows import Rows, evaluation_sets
 
 QUERY_COLUMN = "qid"
 
@@ -46,9 +47,10 @@ class XGBRanker(XGBModel):
         if eval_group is None and eval_qid is None and not all(_has_query_column(X) for X, _ in eval_set or []):
             raise ParameterError("eval_set needs queries too: pass eval_group or eval_qid.")
         extras = {"group": group, "qid": qid, "weight": sample_weight, "base_margin": base_margin}
-        eval_extras = {"group": eval_group, "qid": eval_qid, "weight": sample_weight_eval_set}
-        extras["feature_weights"], eval_extras["base_margin"] = feature_weights, base_margin_eval_set
-        return self._fit(X, y, extras, eval_set or [], eval_extras, verbose, xgb_model)
+        eval_sets = evaluation_sets(
+            eval_set, group=eval_group, qid=eval_qid, weight=sample_weight_eval_set, base_margin=base_margin_eval_set
+        )
+        return self._fit(Rows(X, y, extras, feature_weights), eval_sets, verbose, xgb_model)
 
     def score(self, X: Any, y: Any) -> float:
         """The last of `eval_metric`, or the objective's own metric, over the queries in the qid column of X."""

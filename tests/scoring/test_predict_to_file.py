@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
+from scipy import sparse
 
 import distboost as db
 from distboost.scoring import columns, waves
@@ -163,6 +164,7 @@ def test_a_failure_midway_leaves_the_old_output(regressor, tmp_path, monkeypatch
         ("rows/part-9.parquet", {}, "which is an input"),
         ("out.csv", {"kind": "odds"}, "must be one of"),
         ("out.csv", {"kind": "class"}, "reg:squarederror model predicts no class"),
+        ("out.csv", {"kind": "leaf", "iteration_range": (3, 3)}, "no trees"),
         ("out.csv", {"keep": "idd"}, "idd"),
         ("out.csv", {"iteration_range": (0, 9)}, "3 rounds"),
     ],
@@ -179,3 +181,10 @@ def test_columns_that_the_output_cannot_hold_are_named(regressor, tmp_path):
         db.predict_to_file(regressor, data, tmp_path / "out.csv", keep="prediction")
     with pytest.raises(db.DataError, match=r"'tags'.*Parquet"):
         db.predict_to_file(regressor, data, tmp_path / "out.csv", keep="tags")
+
+
+def test_too_many_columns_are_refused_before_they_are_computed(tmp_path):
+    wide = sparse.random_array((50, 100_000), density=1e-4, format="csr", dtype=np.float32, random_state=0)
+    model = db.train({"min_child_weight": 0}, db.DMatrix(wide, Y[:50]), 1)
+    with pytest.raises(db.DistboostError, match="at most 100,000"):
+        db.predict_to_file(model, wide, tmp_path / "out.parquet", kind="interaction")

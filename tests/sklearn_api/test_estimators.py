@@ -100,10 +100,28 @@ def test_probabilities_from_objectives_that_return_none(objective, twin):
 def test_early_stopping_predicts_with_the_best_round():
     x, y = base(400)
     model = db.XGBRegressor(learning_rate=0.8, early_stopping_rounds=3, eval_metric=["rmse", mean_absolute_error])
-    model.fit(x[:300], y[:300], eval_set=[(x[:300], y[:300]), (x[300:], y[300:])], verbose=False)
+    training = x[:300], y[:300]
+    model.fit(*training, eval_set=[training, (x[300:], y[300:])], verbose=False)
     curve = model.evals_result()["validation_1"]["mean_absolute_error"]
     assert model.best_iteration == np.argmin(curve) == len(curve) - 4
     assert mean_absolute_error(y[300:], model.predict(x[300:])) == pytest.approx(model.best_score, abs=1e-5)
+
+
+@pytest.mark.parametrize("params", [{"booster": "dart", "rate_drop": 0.3}, {"booster": "gblinear"}])
+def test_boosters_that_change_earlier_rounds_go_back_to_the_best(params):
+    x, y = base(200)
+    model = db.XGBRegressor(learning_rate=0.9, early_stopping_rounds=3, **params)
+    model.fit(x[:60], y[:60], eval_set=[(x[60:], y[60:])], verbose=False)
+    assert np.sqrt(np.mean((model.predict(x[60:]) - y[60:]) ** 2)) == pytest.approx(model.best_score, rel=1e-6)
+
+
+def test_the_training_rows_are_evaluated_with_the_weights_given_for_that():
+    weights = np.arange(len(Y)) % 3 + 1.0
+    model = db.XGBRegressor(**SMALL)
+    model.fit(X, Y, sample_weight=weights, eval_set=[(X, Y)] * 2, sample_weight_eval_set=[weights, None], verbose=False)
+    errors = (model.predict(X) - Y) ** 2
+    scores = [metrics["rmse"][-1] ** 2 for metrics in model.evals_result().values()]
+    assert scores == pytest.approx([np.average(errors, weights=weights), errors.mean()], rel=1e-5)
 
 
 def test_a_custom_objective_gets_labels_predictions_and_weights():
