@@ -13,29 +13,66 @@ from distboost.tree.ordering import stable_order
 from distboost.tree.rules import Penalty, child_weights, heavy_enough, leaf_weight, score, unclipped_scores
 
 
+_LANES = 8
+# A gain is a difference of scores, and below this share of them it is rounding error.
+_RELATIVE_NOISE = 1e-14
+
+
 @formula
-def list_thresholds(bins: np.ndarray, start: int, count: int, split: np.ndarray, sides: np.ndarray) -> int:
-    """The left sides: 1 to n bins with missing values right, then, if any are missing, n - 1 to 0 bins with those."""
-    any_missing = False
+def list_thresholds(
+    bins: np.ndarray, start: int, count: int, split: np.ndarray, sides: np.ndarray, skip_empty: bool
+) -> tuple[int, int]:
+    """The left sides, and how many of them ascend.
+
+    First come the cuts above each bin, upwards, with missing values right. Then, if any are missing, come the cuts below
+    each, downwards, with missing values left. An empty bin only repeats a candidate. Skipping those, which needs a single
+    output, pays where most are empty.
+    """
+    any_missing, ascending = False, np.uint64(count)
     for output in range(len(sides)):
         g = h = 0
         pairs, side_g, side_h = bins[output, start:].flat, sides[output, 0], sides[output, 1]
-        for position in range(np.uint64(count)):
-            g += pairs[position + position]
-            h += pairs[position + position + np.uint64(1)]
-            side_g[position], side_h[position] = g, h
+        if skip_empty:
+            ascending = np.uint64(0)
+            for position in range(np.uint64(count)):
+                bin_g, bin_h = pairs[position + position], pairs[position + position + np.uint64(1)]
+                side_g[ascending], side_h[ascending] = g, h = g + bin_g, h + bin_h
+                ascending += np.uint64((bin_g | bin_h) != 0)
+        else:
+            for position in range(np.uint64(count)):
+                bin_g, bin_h = pairs[position + position], pairs[position + position + np.uint64(1)]
+                side_g[position], side_h[position] = g, h = g + bin_g, h + bin_h
         any_missing |= g != split[SUMS + 2 * output] or h != split[SUMS + 2 * output + 1]
-    if not any_missing:
-        return count
+    occupied = np.int64(ascending)
+    if not (any_missing and occupied):
+        return occupied, occupied
     for output in range(len(sides)):
         for part in range(2):
             side = sides[output, part]
-            missing = split[SUMS + 2 * output + part] - side[count - 1]
-            ascending, descending = side[: count - 1], side[count:]
-            for position in range(np.uint64(count - 1)):
-                descending[position] = ascending[np.uint64(count - 2) - position] + missing
-            descending[count - 1] = missing
-    return 2 * count
+            missing, descending = split[SUMS + 2 * output + part] - side[occupied - 1], side[occupied:]
+            for rank in range(np.uint64(occupied - 1)):
+                descending[rank] = side[np.uint64(occupied - 2) - rank] + missing
+            descending[occupied - 1] = missing
+    return 2 * occupied, occupied
+
+
+@formula
+def bins_going_left(bins: np.ndarray, start: int, winner: int, ascending: int, skip_empty: bool) -> int:
+    """The cut that a candidate of `list_thresholds` stands for."""
+    rank, position = winner if winner < ascending else 2 * ascending - 1 - winner, -1
+    while rank >= 0:
+        position += 1
+        rank -= not skip_empty or (bins[0, start + position, 0] | bins[0, start + position, 1]) != 0
+    return position + (winner < ascending)
+
+
+@formula
+def present_hessian(bins: np.ndarray, start: int, count: int) -> int:
+    """The most that a side without the missing values can weigh, for a single output."""
+    pairs, total = bins[0, start:].flat, 0
+    for position in range(np.uint64(count)):
+        total += max(pairs[position + position + np.uint64(1)], 0)
+    return total
 
 
 @routine
@@ -95,6 +132,16 @@ def list_category_runs(
 
 
 @formula
+def pad(sides: np.ndarray, count: int) -> int:
+    """Add empty sides, which never win, up to a whole number of vectors."""
+    for output in range(len(sides)):
+        side_g, side_h = sides[output, 0, count:], sides[output, 1, count:]
+        for i in range(np.uint64(_LANES)):
+            side_g[i] = side_h[i] = 0
+    return (count + _LANES - 1) // _LANES * _LANES
+
+
+@formula
 def score_plainly(
     sides: np.ndarray, count: int, split: np.ndarray, units: np.ndarray, penalty: Penalty, scores: np.ndarray
 ) -> None:
@@ -147,6 +194,12 @@ def largest_gain(scores: np.ndarray, count: int, parent_score: float) -> int:
     for i in range(np.uint64(count)):
         largest = max(largest, gain_bits(scores[i], parent_score))
     return largest
+
+
+@formula
+def gain_floor(least_gain: float, parent_score: float) -> int:
+    """The bits that a gain must exceed."""
+    return gain_bits(max(least_gain, _RELATIVE_NOISE * abs(parent_score)), 0.0)
 
 
 @formula

@@ -25,7 +25,6 @@ RUN, THRESHOLD, SPLIT_CODES = codes_start(1), codes_start(1) + 3, 4
 CHUNK = 520  # candidates scored together; not a multiple of 4 kB
 _HALF = np.uint64(32)
 _GAP = np.float32(1e-6)
-_RELATIVE_NOISE = 1e-14
 
 
 class Columns(NamedTuple):
@@ -157,7 +156,7 @@ def _search_run(
     room: Room,
     split: np.ndarray,
 ) -> None:
-    floor = candidates.gain_bits(max(task.least_gain, _RELATIVE_NOISE * abs(baseline)), 0.0)
+    floor = candidates.gain_floor(task.least_gain, baseline)
     scores = room.work[0]
     for step in range(1 if columns.rising[feature] else -1, -2 if columns.falling else 0, -2):
         at, sums = start if step > 0 else start + count - 1, (0, 0)

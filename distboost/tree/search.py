@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distboost.data.binned import Cuts, Packing
+from distboost.data.binned import SPARSE, Cuts, Packing
 from distboost.jit import formula, routine
 from distboost.machine import aligned_zeros
 from distboost.tree import candidates
@@ -23,11 +23,10 @@ from distboost.tree.nodes import (
     codes_start,
     left_sums_start,
 )
-from distboost.tree.rules import Rules, leaf_weight, score
+from distboost.tree.rules import Rules, heavy_enough, leaf_weight, score
 from distboost.tree.task import Task
 
-# A gain is a difference of scores, and below this share of them it is rounding error.
-_RELATIVE_NOISE = 1e-14
+_CACHED_BINS = 512  # summed at a time, so that the total stays in the first-level cache
 
 
 class Searcher(NamedTuple):
@@ -86,17 +85,17 @@ def search_jobs(
 def _sum_and_subtract(
     built: np.ndarray, job: int, first: int, last: int, kept: np.ndarray, slot: int, sibling_slot: int
 ) -> None:
-    count = np.uint64(2 * (last - first))
     for output in range(kept.shape[1]):
-        total = kept[slot, output].flat
-        for shard in range(len(built)):
-            part = built[shard, job, output, first:last].flat
-            for i in range(count):
-                total[i] = total[i] + part[i] if shard else part[i]
-        if sibling_slot >= 0:
-            sibling = kept[sibling_slot, output].flat
-            for i in range(count):
-                sibling[i] -= total[i]
+        for start in range(0, last - first, _CACHED_BINS):
+            total, count = kept[slot, output, start:].flat, np.uint64(2 * min(_CACHED_BINS, last - first - start))
+            for shard in range(len(built)):
+                part = built[shard, job, output, first + start :].flat
+                for i in range(count):
+                    total[i] = total[i] + part[i] if shard else part[i]
+            if sibling_slot >= 0:
+                sibling = kept[sibling_slot, output, start:].flat
+                for i in range(count):
+                    sibling[i] -= total[i]
 
 
 @formula
@@ -118,7 +117,7 @@ def _search_node(
         g, h = split[SUMS + 2 * output] * units[output, 0], split[SUMS + 2 * output + 1] * units[output, 1]
         weight = leaf_weight(g, h, penalty, nodes.bounds[node, output, 0], nodes.bounds[node, output, 1])
         parent_score += score(g, h, weight, penalty)
-    floor = candidates.gain_bits(max(task.least_gain, _RELATIVE_NOISE * abs(parent_score)), 0.0)
+    floor = candidates.gain_floor(task.least_gain, parent_score)
 
     for feature in range(len(layout.offset)):
         count = cuts.starts[feature + 1] - cuts.starts[feature]
@@ -133,10 +132,13 @@ def _search_node(
                 bins, start, layout.span[feature], packing.stride[feature], packing.radix[feature], searcher.unshared
             )
             bins, start = searcher.unshared, 0
-        sign = 0
+        sparse = packing.store[feature] == SPARSE and len(units) == 1
+        if sparse and not heavy_enough(candidates.present_hessian(bins, start, count) * units[0, 1], np.inf, penalty):
+            continue
+        sign = ascending = 0
         if not cuts.categorical[feature]:
             sign = rules.monotone[feature]
-            listed = candidates.list_thresholds(bins, start, count, split, sides)
+            listed, ascending = candidates.list_thresholds(bins, start, count, split, sides, sparse)
         elif count < rules.max_cat_to_onehot:
             listed = candidates.list_single_categories(bins, start, count, split, sides)
         else:
@@ -144,11 +146,12 @@ def _search_node(
             candidates.sort_categories(bins, start, count, split, units, penalty, keys, orders)
             longest = min(count, rules.max_cat_threshold) - 1
             listed = candidates.list_category_runs(bins, start, count, orders[0], longest, sides)
+        padded = candidates.pad(sides, listed)
         if rules.clipped or len(units) > 1:
-            candidates.score_fully(sides, listed, split, units, penalty, nodes.bounds[node], sign, searcher.work)
+            candidates.score_fully(sides, padded, split, units, penalty, nodes.bounds[node], sign, searcher.work)
         else:
-            candidates.score_plainly(sides, listed, split, units, penalty, scores)
-        gain = candidates.largest_gain(scores, listed, parent_score)
+            candidates.score_plainly(sides, padded, split, units, penalty, scores)
+        gain = candidates.largest_gain(scores, padded, parent_score)
         if gain > floor and beats(gain, feature, split):
             winner = 0
             while candidates.gain_bits(scores[winner], parent_score) != gain:
@@ -158,8 +161,8 @@ def _search_node(
                 single = count < rules.max_cat_to_onehot
                 _record_categories(split, sides, winner, listed, single, searcher.choice.orders[0], count)
             else:
-                split[DEFAULT_LEFT] = winner >= count
-                split[POSITION] = winner + 1 if winner < count else 2 * count - 1 - winner
+                split[DEFAULT_LEFT] = winner >= ascending
+                split[POSITION] = candidates.bins_going_left(bins, start, winner, ascending, sparse)
                 _record_left_sums(split, sides, winner, True)
 
 
