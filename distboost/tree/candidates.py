@@ -70,8 +70,9 @@ def bins_going_left(bins: np.ndarray, start: int, winner: int, ascending: int, s
 def present_hessian(bins: np.ndarray, start: int, count: int) -> int:
     """The most that a side without the missing values can weigh, for a single output."""
     pairs, total = bins[0, start:].flat, 0
-    for position in range(np.uint64(count)):
-        total += max(pairs[position + position + np.uint64(1)], 0)
+    # Reading every other entry would compile to a slow gather, so the gradients are read too and count for nothing.
+    for i in range(np.uint64(2 * count)):
+        total += max(pairs[i], 0) & -np.int64(i & np.uint64(1))
     return total
 
 
