@@ -45,6 +45,13 @@ class Metric(ABC):
         """Which of the finite labels keep to `label_rule`."""
         return True
 
+    def only_margin(self, part: ScoredRows) -> np.ndarray:
+        if len(part.margins) > 1:
+            raise ParameterError(
+                f"The metric {self.name} needs one score a row, but the model has {len(part.margins)}."
+            )
+        return part.margins[0]
+
     @abstractmethod
     def measure(self, part: ScoredRows) -> Any:
         """On each shard: the first step, which all the metrics of a data set take in one exchange."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from distboost.data.batch import Targets
 from distboost.data.spread import ScoredRows, Spread
-from distboost.errors import DataError, ParameterError
+from distboost.errors import ParameterError
 from distboost.jit import lean_kernel
 from distboost.metrics.base import Metric
 from distboost.objectives.base import labels_of
@@ -41,8 +41,7 @@ class _OverQueries(Metric):
         """float64[queries] twice: what each query achieves, and the most that it could."""
 
     def measure(self, part: ScoredRows) -> np.ndarray | None:
-        if len(part.margins) > 1:
-            raise DataError(f"{self.name} ranks rows by one score, but the model has {len(part.margins)} outputs.")
+        self.only_margin(part)
         return None if part.targets.query is None else self._measure_queries(part)
 
     def conclude(self, measures: list[Any], data: Spread) -> float:

@@ -23,7 +23,7 @@ class CoxLikelihood(Metric):
     stem = "cox-nloglik"
 
     def measure(self, part: ScoredRows) -> Any:
-        own = part.margins[0][labels_of(part.targets, self.name)[0] > 0]
+        own = self.only_margin(part)[labels_of(part.targets, self.name)[0] > 0]
         return survey(part), np.stack([exact_sum(-own), exact_sum(np.array(len(own)))])
 
     def conclude(self, measures: list[Any], data: Spread) -> float:
@@ -42,7 +42,9 @@ class _OnBounds(MeanLoss):
         return bad_bounds(targets, self.name)
 
     def measure(self, part: ScoredRows) -> np.ndarray:
-        losses = term_sum(part, type(self).loss, part.margins[0], bounds_of(part.targets, self.name), self.constants(0))
+        losses = term_sum(
+            part, type(self).loss, self.only_margin(part), bounds_of(part.targets, self.name), self.constants(0)
+        )
         return np.stack([losses, weight_sum(part)])
 
 

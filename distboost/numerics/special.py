@@ -8,11 +8,11 @@ from distboost.numerics.elementary import exp, log, log1p
 _LOG_ROOT_TWO_PI = 0.9189385332046727
 # (z + 4) times the Mills ratio, interpolated at Chebyshev points in t = (z - 4) / (z + 4). Highest power first.
 _MILLS = (
-    *(3.292225301265717e-08, -5.6799035519361493e-08, -3.7209247238934014e-07, 4.0694576455280167e-07),
-    *(2.5332527002319683e-06, -1.2887885532109063e-06, -1.4817070768913254e-05, 1.6036527085816484e-06),
-    *(8.808389547994008e-05, -4.70200241124985e-06, -0.0005792660742713451, 0.00033422345112228403),
-    *(0.004087855177564848, -0.00872229207774069, -0.018900450821928417, 0.15139176206565105),
-    *(-0.4675409629995762, 0.9704095548750182, -1.523770910819975, 1.893219063308448),
+    (3.292225301265717e-08, -5.6799035519361493e-08, -3.7209247238934014e-07, 4.0694576455280167e-07),
+    (2.5332527002319683e-06, -1.2887885532109063e-06, -1.4817070768913254e-05, 1.6036527085816484e-06),
+    (8.808389547994008e-05, -4.70200241124985e-06, -0.0005792660742713451, 0.00033422345112228403),
+    (0.004087855177564848, -0.00872229207774069, -0.018900450821928417, 0.15139176206565105),
+    (-0.4675409629995762, 0.9704095548750182, -1.523770910819975, 1.893219063308448),
 )
 
 
@@ -55,7 +55,12 @@ def mills_ratio(z: float) -> float:
     """The normal tail beyond z over the density at z, for z from 0 to infinity, to 13 digits."""
     scale = 1.0 / (z + 4.0)
     t = 1.0 - 8.0 * scale
-    total = 0.0
-    for coefficient in _MILLS:
-        total = total * t + coefficient
-    return total * scale
+    # Spelt out, since a loop over the coefficients would keep the loop over the rows from vectorising.
+    high = _four_more(_four_more(_four_more(0.0, t, _MILLS[0]), t, _MILLS[1]), t, _MILLS[2])
+    return _four_more(_four_more(high, t, _MILLS[3]), t, _MILLS[4]) * scale
+
+
+@formula
+def _four_more(total: float, t: float, c: tuple[float, float, float, float]) -> float:
+    """Four steps of Horner's rule."""
+    return (((total * t + c[0]) * t + c[1]) * t + c[2]) * t + c[3]

@@ -138,7 +138,7 @@ def _settle(
         table[GRADIENT, lower] += pull
         table[HESSIAN, upper] += curvature
         table[HESSIAN, lower] += curvature
-        pulls += abs(pull)
+        pulls += abs(float(pull))
     return pulls
 
 

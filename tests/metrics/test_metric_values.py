@@ -214,6 +214,13 @@ def test_a_bad_name_is_explained(name, message):
         make_metric(name, objective_for("binary:logistic"))
 
 
+@pytest.mark.parametrize("name", ["ndcg", "cox-nloglik", "aft-nloglik"])
+def test_a_metric_of_one_score_refuses_several(name):
+    targets = targets_of([1, 0], lower_bound=[1, 1], upper_bound=[2, 2])
+    with pytest.raises(ParameterError, match="needs one score a row"):
+        metric_value(name, objective_for("reg:squarederror"), targets, np.zeros((2, 3)))
+
+
 def test_names_and_directions():
     assert make_metric("error@0.5", objective_for("binary:logistic")).name == "error"
     higher = ["auc", "aucpr", "ndcg@5-", "map", "pre@3", "ams@0.1", "interval-regression-accuracy", "precision_of_mine"]
