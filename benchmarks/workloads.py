@@ -60,6 +60,8 @@ TRAINING = {
 
 _MEDIUM = Data(continuous, 200_000, 28)
 _FOREST = {"num_parallel_tree": 100, "subsample": 0.8, "colsample_bynode": 0.8, "eta": 1}
+_BY_GRADIENT = {"sampling_method": "gradient_based", "subsample": 0.3}
+_REVISED = {"tree_method": "hist", "updater": "grow_quantile_histmaker,refresh,prune", "subsample": 0.5, "gamma": 5}
 _CLASSES = Data(continuous, 200_000, 28, "multiclass")
 
 METHODS = {
@@ -67,6 +69,10 @@ METHODS = {
     "exact": Workload("exact 200k x 28", _MEDIUM, 10, {"tree_method": "exact"}),
     "dart": Workload("DART 200k x 28", _MEDIUM, 50, {"booster": "dart", "rate_drop": 0.1}),
     "gblinear": Workload("gblinear 1M x 28", _DENSE, 30, {"booster": "gblinear"}),
+    "gblinear-sparse": Workload("gblinear 500k x 20,000", TRAINING["sparse"].data, 30, {"booster": "gblinear"}),
+    "by-gradient": Workload("gradient_based 1M x 28", _DENSE, 30, _BY_GRADIENT),
+    "refresh": Workload("refresh and prune 200k x 28", _MEDIUM, 30, _REVISED),
+    "mart": Workload("MART (XGBoost: Newton) 200k x 28", _MEDIUM, 30, {"boosting_step": "gradient"}),
     "forest": Workload("Forest of 100, 200k x 28", _MEDIUM, 1, _FOREST),
     "vector-leaves": Workload("Vector leaves 200k x 28", _CLASSES, 30, {"multi_strategy": "multi_output_tree"}),
 }

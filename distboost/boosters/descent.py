@@ -15,7 +15,7 @@ from distboost.tree.export import saturated
 # These sizes reach the model, through its rounding. A block's crossings cost work as the square of its size.
 _DENSE_BLOCK = 16
 _SPARSE_BLOCK = 2048
-_PAIRS_PER_EXCHANGE = 2**17
+_PAIRS_PER_EXCHANGE = 2**15
 _LEAST_CURVATURE = 1e-5
 
 
@@ -98,7 +98,8 @@ class Descent:
 
     def _blocks(self, order: np.ndarray) -> Iterator[np.ndarray]:
         if self._features.loads is None:
-            yield from np.array_split(order, -(-len(order) // _DENSE_BLOCK)) if len(order) else ()
+            count = -(-len(order) // _DENSE_BLOCK)
+            yield from (order[len(order) * i // count : len(order) * (i + 1) // count] for i in range(count))
             return
         ends, start = np.cumsum(self._features.loads[order]), 0
         while start < len(order):
@@ -114,18 +115,21 @@ class Descent:
         )
         parts = self._shards.map(linear.answer, *self._unsent, Question(features, 1 / g_unit, 1 / h_unit, crossing))
         self._unsent = features[:0], np.zeros(0)
-        own, reaches = np.asarray(sum(part.own for part in parts)), self._features.reaches[features]
+        own, reaches = sum((part.own for part in parts[1:]), parts[0].own), self._features.reaches[features]
         return _Block(
             features, reaches, own[:, 0] * reaches * g_unit, own[:, 1] * reaches * reaches * h_unit, h_unit
         ), parts
 
     def _note(self, features: np.ndarray, changes: np.ndarray) -> None:
-        self._unsent = features, changes
-        self._gradient_bound += self._hessian_bound * np.cumsum(np.abs(changes) * self._features.reaches[features])[-1]
+        moved = changes.nonzero()
+        self._unsent = features[moved], changes[moved]
+        self._gradient_bound += self._hessian_bound * (np.abs(changes) * self._features.reaches[features]).cumsum()[-1]
 
 
 def _joined(parts: list[Products]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The shards' crossings end to end, and int64[shards, places + 1]: where each place's lie."""
+    if len(parts) == 1:
+        return parts[0].ends[None], parts[0].later, parts[0].crossed
     ends = np.array([part.ends for part in parts])
     ends += (np.cumsum(ends[:, 0]) - ends[:, 0])[:, None]
     return ends, np.concatenate([part.later for part in parts]), np.concatenate([part.crossed for part in parts])
@@ -174,10 +178,12 @@ def _sweep(
     for place in range(len(changes)):
         changes[place] = _take_step(weights, block.features[place], terms.eta * _step(block, place, terms, weights))
         factor = changes[place] * block.hessian_unit * block.reaches[place]
-        for shard in range(len(ends)):
-            for crossing in range(ends[shard, place + 1], ends[shard, place]):
+        # The shards' sums for a pair are added as integers, and applied where the pair first comes up.
+        for shard in range(1, len(ends)):
+            for crossing in range(np.uint64(ends[shard, place + 1]), np.uint64(ends[shard, place])):
                 totals[later[crossing]] += crossed[crossing]
         for shard in range(len(ends)):
-            for other in later[ends[shard, place + 1] : ends[shard, place]]:
-                block.g[other] += totals[other] * block.reaches[other] * factor
+            for crossing in range(np.uint64(ends[shard, place + 1]), np.uint64(ends[shard, place])):
+                other = later[crossing]
+                block.g[other] += (totals[other] + (0 if shard else crossed[crossing])) * block.reaches[other] * factor
                 totals[other] = 0

@@ -16,7 +16,8 @@ def weights_of(model: Model) -> np.ndarray:
 def dropped_trees(model: Model) -> np.ndarray:
     """Their positions, ascending."""
     params, count = model.params, len(model.trees)
-    draws = np.asarray(uniform(stream(Purpose.DROPOUT, params.seed, model.rounds), np.arange(count + 2)))
+    key = stream(Purpose.DROPOUT, params.seed, model.rounds)
+    draws = np.asarray(uniform(key, np.arange(count + 2)))  # type: ignore[arg-type]
     if not count or draws[0] < params.skip_drop:
         return np.zeros(0, np.int64)
     odds = np.abs(weights_of(model), dtype=np.float64)

@@ -24,8 +24,8 @@ class LinearBoosting(Method):
         reaches = np.ldexp(1.0, np.frexp(largest)[1])
         self._features = Features(reaches, np.sum(loads, axis=0) if loads else None, context.rows)
         self._total_weight = to_float(np.sum([part.weight for part in parts], axis=0))
-        context.shards.defer(linear.set_up, 1 / reaches)
         model = context.model
+        context.shards.defer(linear.set_up, 1 / reaches, model.params.feature_selector == "cyclic")
         self._converged = model.params.tolerance > 0 and int(model.attributes.get(CONVERGED, 2**63)) <= model.rounds
 
     def boost(self, compute_gradients: ComputeGradients) -> None:
@@ -36,12 +36,20 @@ class LinearBoosting(Method):
             before = model.coefficients()
             columns = [self._descend(output, largest) for output, largest in enumerate(compute_gradients().largest)]
             weights, tolerance = np.stack(columns, axis=1), model.params.tolerance
-            shards.defer(linear.set_margins, model.start_margins(), weights, model.rounds + 1)
             self._converged = 0 < tolerance >= np.abs(weights - before).max()
             if self._converged:
                 model.attributes[CONVERGED] = str(model.rounds + 1)
-            model.linear_weights = weights
+            self._store(weights)
+            shards.defer(linear.set_margins, model.start_margins(), model.linear_weights, model.rounds + 1)
         model.add_round([], [])
+
+    def _store(self, weights: np.ndarray) -> None:
+        """In the form that a file has, with one base score for all outputs, so that a resume starts from the same."""
+        model = self.context.model
+        model.linear_weights = model.on_first_base_score(weights)
+        model.base_score = np.full_like(model.base_score, model.base_score[0])
+        if len(set(given := model.params.base_score or ())) > 1:
+            model.params = model.params.updated({"base_score": given[0]}, warn=False)
 
     def _descend(self, output: int, largest: np.ndarray) -> np.ndarray:
         model, shards, params = self.context.model, self.context.shards, self.context.model.params
@@ -66,9 +74,8 @@ class LinearBoosting(Method):
         model, features = self.context.model, np.arange(count)
         if model.params.feature_selector == "cyclic":
             return features
-        draws = np.asarray(uniform(stream(Purpose.COORDINATES, model.params.seed, model.rounds, output), features))
-        return (
-            (draws * count).astype(np.int64)
-            if model.params.feature_selector == "random"
-            else draws.argsort(kind="stable")
-        )
+        key = stream(Purpose.COORDINATES, model.params.seed, model.rounds, output)
+        draws = np.asarray(uniform(key, features))  # type: ignore[arg-type]
+        if model.params.feature_selector == "random":
+            return (draws * count).astype(np.int64)
+        return draws.argsort(kind="stable")

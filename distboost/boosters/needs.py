@@ -13,7 +13,7 @@ _LEAST_FINE_BINS = 4096
 
 def bins_to_load(params: Params) -> int:
     if _reads_raw_values(params):
-        return 2  # the cheapest
+        return 0
     if params.updater[0] == "grow_histmaker":
         return min(max(_FINE_PER_BIN * params.max_bin, _LEAST_FINE_BINS), MAX_BINS)
     return params.max_bin

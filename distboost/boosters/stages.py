@@ -56,7 +56,9 @@ class StagedBoosting(Method):
             magnitudes = combine(shards.map(copy_first_order, fit.outputs))
         elif self._recutter:
             shards.defer(copy_gradients, fit.outputs)
-        order = make_order(context, output, position, *magnitudes)
+        # The narrow scale speeds up only histograms.
+        typical = None if isinstance(self._grower, ExactGrower) else magnitudes.typical
+        order = make_order(context, output, position, magnitudes.largest, typical)
         sample, hessian_unit = order.sample, float(fine_units(context, magnitudes.largest)[0, 1])
         if self._recutter:
             self._recutter.recut(output, hessian_unit)

@@ -48,7 +48,7 @@ def round_outputs(model: Model) -> list[int]:
     ]
 
 
-def make_order(context: Context, output: int, tree: int, largest: np.ndarray, typical: np.ndarray) -> Order:
+def make_order(context: Context, output: int, tree: int, largest: np.ndarray, typical: np.ndarray | None) -> Order:
     """The request for the round's tree number `tree`."""
     params = context.model.params
     place = params.seed, context.model.rounds, tree

@@ -1,7 +1,5 @@
 """The `gradient_booster` of a model file: its trees and their rounds, DART's weights, or the linear model."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from distboost.errors import ModelError
@@ -17,7 +15,8 @@ MAX_LINEAR_ROUNDS = 10_000_000
 def write_booster(model: Model, trees: bytes) -> Document:
     """`trees` stands where the list of trees belongs."""
     if model.is_linear:
-        return {"model": {"boosted_rounds": model.rounds, "weights": _linear_weights(model)}, "name": "gblinear"}
+        weights = model.on_first_base_score(model.coefficients()).ravel()
+        return {"model": {"boosted_rounds": model.rounds, "weights": weights}, "name": "gblinear"}
     sizes = {"num_parallel_tree": str(model.params.num_parallel_tree), "num_trees": str(len(model.trees))}
     content = {
         "cats": write_categories(model.schema),
@@ -31,15 +30,6 @@ def write_booster(model: Model, trees: bytes) -> Document:
         return booster
     # XGBoost 3.4 keeps the weights inside the gbtree, where 3.2 ignores them. Both read this older layout.
     return {"gbtree": booster, "name": "dart", "weight_drop": model.tree_weights.tolist()}
-
-
-def _linear_weights(model: Model) -> np.ndarray:
-    weights = model.coefficients().copy()
-    if (model.base_score != model.base_score[0]).any():
-        # XGBoost starts every output from the first base score, so the biases make up the difference.
-        start = model.start_margins()
-        weights[-1] += start - replace(model, base_score=np.full_like(start, model.base_score[0])).start_margins()
-    return weights.ravel()
 
 
 class StoredBooster:

@@ -50,6 +50,14 @@ class Model:
             return np.zeros((self.schema.feature_count + 1, self.outputs), np.float32)
         return self.linear_weights
 
+    def on_first_base_score(self, coefficients: np.ndarray) -> np.ndarray:
+        """XGBoost starts every linear output from the first base score. These biases make up the difference."""
+        weights = coefficients.copy()
+        if (self.base_score != self.base_score[0]).any():
+            shared = replace(self, base_score=np.full_like(self.base_score, self.base_score[0]))
+            weights[-1] += self.start_margins() - shared.start_margins()
+        return weights
+
     def start_margins(self) -> np.ndarray:
         """float32[outputs]: the margins before the first round."""
         from distboost.objectives.registry import make_objective  # imports numba, which reading a file does not need

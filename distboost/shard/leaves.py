@@ -20,8 +20,8 @@ from distboost.tree.task import fixed_gradient, fixed_hessian
 
 
 class _Leaves(NamedTuple):
-    of_rows: np.ndarray  # uint32[rows]: a node or, for a row outside the sample, `count`
-    count: int
+    of_rows: np.ndarray  # uint32[rows]: a node or, for a row outside the sample, `nodes`
+    nodes: int
 
 
 def note_leaves(shard: Shard, tree: Tree, sample: RowSample) -> None:
@@ -33,7 +33,7 @@ def note_leaves(shard: Shard, tree: Tree, sample: RowSample) -> None:
 def sum_gradients(shard: Shard, outputs: slice, units: np.ndarray, tried: bool) -> np.ndarray:
     """int64[nodes, outputs, 2], with zeros at splits: of the round's gradients, or of those that `try_values` left."""
     leaves, gradients = shard.state["leaves"], (stand_in_of(shard) if tried else shard).gradients[outputs]
-    sums = np.zeros((len(gradients), leaves.count + 1, 2), np.int64)
+    sums = np.zeros((len(gradients), leaves.nodes + 1, 2), np.int64)
     _sum_by_leaf(leaves.of_rows, gradients.reshape(len(gradients), -1), units, sums)
     return sums[:, :-1].transpose(1, 0, 2).copy()
 

@@ -1,4 +1,4 @@
-"""The sums that coordinate descent needs, for a block of features at once.
+"""The sums that coordinate descent needs, for a block of features at once. The kernels here are for dense data.
 
 With the sums of h·x·x' between its features, the driver can tell how each update changes the gradients of the others,
 so one exchange serves the whole block. Each term is scaled to under 2**50 and rounded, and the sums are integers.
@@ -9,19 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from distboost.jit import formula, lean_kernel
-from distboost.machine import aligned_zeros
-from distboost.shard.raw import SparseColumns
+from distboost.machine import address, aligned_zeros, prefetch
 
 TERM_BITS = 50
+SPARE_LINES = 3  # of a tile, before those of the features
 _TILE_ROWS = 256
 # Adding this rounds a number to an integer and leaves that in the low bits, in one instruction on any CPU.
 _ROUNDER = 1.5 * 2**52
 _ROUNDER_BITS = np.float64(_ROUNDER).view(np.uint64)
-
-# All that is known of a row of sparse data, in one cache line. `last` is its latest entry in the block, or 0.
-ROW = np.dtype([("g", np.float64), ("h", np.float32), ("last", np.uint32)])
-# An entry of the block, which leads to the one before it in the same row.
-LINK = np.dtype([("x", np.float64), ("before", np.uint32), ("place", np.uint32)])
 
 
 class Products(NamedTuple):
@@ -41,12 +36,12 @@ class Question(NamedTuple):
 
 
 def make_tile(features: int) -> np.ndarray:
-    """Room for `dense_products`."""
-    return aligned_zeros((3 + features, _TILE_ROWS), np.float64)
+    """Room for `sum_products`."""
+    return aligned_zeros((SPARE_LINES + features, _TILE_ROWS), np.float64)
 
 
 @formula
-def _rounded(term: float) -> int:
+def rounded(term: float) -> int:
     return np.int64(np.float64(term + _ROUNDER).view(np.uint64) - _ROUNDER_BITS)  # type: ignore[return-value]
 
 
@@ -59,26 +54,19 @@ def _dot(first: np.ndarray, second: np.ndarray, count: int) -> int:
 
 
 @lean_kernel
-def add_dense_terms(columns: np.ndarray, features: np.ndarray, factors: np.ndarray, sums: np.ndarray) -> None:
+def add_terms(columns: np.ndarray, features: np.ndarray, factors: np.ndarray, sums: np.ndarray) -> None:
     """Add each feature's value times its factor to each row's sum, in order."""
-    for top in range(0, len(sums), 8 * _TILE_ROWS):
-        tile = sums[top : top + 8 * _TILE_ROWS]
+    for top in range(0, len(sums), _TILE_ROWS):
+        tile = sums[top : top + _TILE_ROWS]
         for place in range(len(features)):
             column, factor = columns[features[place], top:], factors[place]
+            _prefetch_next_tile(column)
             for i in range(len(tile)):
                 tile[i] += column[i] * factor
 
 
 @lean_kernel
-def add_sparse_terms(columns: SparseColumns, features: np.ndarray, factors: np.ndarray, sums: np.ndarray) -> None:
-    for place in range(len(features)):
-        factor = factors[place]
-        for entry in _entries(columns, features[place]):
-            sums[columns.rows[entry]] += columns.values[entry] * factor
-
-
-@lean_kernel
-def dense_products(
+def sum_products(
     columns: np.ndarray,
     scales: np.ndarray,
     pairs: np.ndarray,
@@ -97,7 +85,8 @@ def dense_products(
             h[i] = tile_pairs[2 * i + 1] * question.hessian_scale
         for place in range(places - 1, -1, -1):
             feature = question.features[place]
-            column, scale, x = columns[feature, top:], scales[feature], tile[3 + place * question.crossing]
+            column, scale, x = columns[feature, top:], scales[feature], tile[SPARE_LINES + place * question.crossing]
+            _prefetch_next_tile(column)
             for i in range(count):
                 x[i] = column[i] * scale
                 weighted[i] = h[i] * x[i]
@@ -105,67 +94,13 @@ def dense_products(
             found.own[place, 1] += _dot(weighted, x, count)
             for later in range(place + 1, places * question.crossing):
                 found.later[crossings] = later
-                found.crossed[crossings] += _dot(weighted, tile[3 + later], count)
+                found.crossed[crossings] += _dot(weighted, tile[SPARE_LINES + later], count)
                 crossings += 1
             found.ends[place] = crossings
 
 
-@lean_kernel
-def sparse_products(
-    columns: SparseColumns,
-    scales: np.ndarray,
-    rows: np.ndarray,
-    question: Question,
-    links: np.ndarray,
-    met: np.ndarray,
-    found: Products,
-) -> None:
-    """`met` is int64[2, places] of zeros. The rows stay linked until `move_sparse`."""
-    linked, crossings, totals, seen_at = np.uint32(0), 0, met[0], met[1]
-    for place in range(len(question.features) - 1, -1, -1):
-        feature, first = question.features[place], crossings
-        scale, sum_g, sum_h = scales[feature], 0, 0
-        for entry in _entries(columns, feature):
-            row, x = rows[columns.rows[entry]], columns.values[entry] * scale
-            weighted, other = row["h"] * question.hessian_scale * x, row["last"]
-            sum_g += _rounded(row["g"] * question.gradient_scale * x)
-            sum_h += _rounded(weighted * x)
-            if question.crossing:
-                linked = row["last"] = np.uint32(linked + 1)
-                links[linked]["x"], links[linked]["before"], links[linked]["place"] = x, other, place
-            while other:
-                later = links[other]["place"]
-                totals[later] += _rounded(weighted * links[other]["x"])
-                found.later[crossings] = later
-                crossings += seen_at[later] != place + 1
-                seen_at[later], other = place + 1, links[other]["before"]
-        for crossing in range(first, crossings):
-            found.crossed[crossing], totals[found.later[crossing]] = totals[found.later[crossing]], 0
-        found.own[place, 0], found.own[place, 1], found.ends[place] = sum_g, sum_h, crossings
-
-
-@lean_kernel
-def move_sparse(columns: SparseColumns, features: np.ndarray, changes: np.ndarray, rows: np.ndarray) -> None:
-    """Follow changes of the coefficients in the rows' gradients."""
-    for place in range(len(features)):
-        change = changes[place]
-        for entry in _entries(columns, features[place]):
-            row = rows[columns.rows[entry]]
-            row["g"] += row["h"] * (columns.values[entry] * change)
-            row["last"] = 0
-
-
-@lean_kernel
-def survey_sparse(columns: SparseColumns, lengths: np.ndarray, largest: np.ndarray, loads: np.ndarray) -> None:
-    for row in columns.rows:
-        lengths[row] += 1
-    for feature in range(len(loads)):
-        size, load = np.float32(0), 0
-        for entry in _entries(columns, feature):
-            size, load = max(size, abs(columns.values[entry])), load + lengths[columns.rows[entry]]
-        largest[feature], loads[feature] = size, load
-
-
 @formula
-def _entries(columns: SparseColumns, feature: int) -> range:
-    return range(np.uint64(columns.starts[feature]), np.uint64(columns.starts[feature + 1]))
+def _prefetch_next_tile(column: np.ndarray) -> None:
+    """The processor cannot follow so many columns by itself."""
+    for line in range(4 * _TILE_ROWS, 8 * _TILE_ROWS, 64):
+        prefetch(address(column) + line)  # type: ignore[call-arg]

@@ -106,7 +106,7 @@ def search_level(
         read = start = columns.starts[feature]
         stop = read + counts[feature]
         while read < stop:
-            left_place = np.int64(level.places[np.uint32(source[read])]) & -2
+            left_place = level.places[np.uint32(source[read])] // 2 * 2
             lefts, rights = _divide(source[read:stop], level.places, left_place, columns.grouped[start:], room.rights)
             read += lefts + rights
             for place in range(left_place, left_place + 2):
@@ -205,9 +205,9 @@ def _list(
 
 @formula
 def _threshold(entries: np.ndarray, start: int, middle: int, stop: int) -> np.float32:
-    below, above = value_of(np.int64(entries[middle - 1] >> _HALF)), value_of(np.int64(entries[middle] >> _HALF))
+    below, above = value_of(int(entries[middle - 1] >> _HALF)), value_of(int(entries[middle] >> _HALF))
     if middle == start:
-        return np.float32(saturated(above - (abs(above) + _GAP)))
+        return np.float32(saturated(float(above - (abs(above) + _GAP))))
     if middle == stop:
         return np.float32(below + (abs(below) + _GAP))
     midpoint = np.float32((np.float64(below) + np.float64(above)) / 2)

@@ -35,6 +35,9 @@ def plan_binning(dataset: "Dataset", max_bin: int, map_blocks: MapBlocks) -> tup
     schema, rows = dataset.schema, dataset.rows
     categorical = np.zeros(schema.feature_count, bool)
     categorical[[feature for feature, kind in enumerate(schema.feature_types or ()) if kind == "c"]] = True
+    if max_bin == 0:  # for methods that read raw values
+        cuts = Cuts(np.zeros(0, np.float32), np.zeros(len(categorical) + 1, np.int64), categorical)
+        return cuts, training_packing(cuts, np.zeros(len(categorical)), rows, sparse=False)
     limits = np.where(categorical, MAX_BINS, max_bin)
     limits[list(schema.categories)] = CLOSED
 
