@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 import platformdirs
 from numba.core import caching
 from numba.core.codegen import JITCodeLibrary
@@ -28,10 +29,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 log = logging.getLogger("distboost")
 
+_COMPILING = "Compiling kernels for this machine. Later runs will reuse them."
 _ROOT = Path(__file__).parent.parent
 _IMPORT = re.compile(r"^from (distboost[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 # No fastmath: it would reorder sums and fuse multiply-adds, and the model would then depend on the CPU.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+# In a kernel `int` leaves an unsigned number unsigned, and mixing those with signed ones gives floats.
+signed = cast(Callable[[Any], int], np.int64)
 
 
 def kernel(function: Function) -> Callable[..., Any]:
@@ -129,7 +134,7 @@ class _Locator(caching._CacheLocator):
 
 
 class _CacheImpl(caching.CompileResultCacheImpl):
-    _locator_classes = [_Locator]  # noqa: RUF012
+    _locator_classes = [_Locator]  # type: ignore[list-item]  # noqa: RUF012
 
 
 class _Cache(caching.FunctionCache):
@@ -138,19 +143,33 @@ class _Cache(caching.FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         found = super().load_overload(sig, target_context)
         if found is None:
-            _announce_compiling()
+            log.info(_COMPILING)
         return found
 
 
-@functools.cache
-def _announce_compiling() -> None:
-    log.info("Compiling kernels for this machine. Later runs will reuse them.")
+class _SayCompilingOnce(logging.Filter):
+    """Workers forward the notice to the driver, which may compile too."""
+
+    said = False
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.getMessage() != _COMPILING:
+            return True
+        first, self.said = not self.said, True
+        return first
+
+
+log.addFilter(_SayCompilingOnce())
 
 
 @functools.cache
 def cache_directory() -> Path:
     """`NUMBA_CACHE_DIR` or the user's cache folder; if that is read-only, a folder that ends with the process."""
-    path = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir()) / "distboost" / f"numba-{numba.__version__}"
+    path = (
+        Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir())
+        / "distboost"
+        / f"numba-{numba.__version__}"
+    )
     try:
         path.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()

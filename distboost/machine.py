@@ -4,18 +4,20 @@ Addresses are plain integers: the histogram loop has no registers to spare for t
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _PAIR = ir.VectorType(_I64, 2)
 
-yield_processor = types.ExternalFunction("sched_yield", types.int32())
-sleep_microseconds = types.ExternalFunction("usleep", types.int32(types.uint32))
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
+
+yield_processor: Any = types.ExternalFunction("sched_yield", types.int32())
+sleep_microseconds: Any = types.ExternalFunction("usleep", types.int32(types.uint32))
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:

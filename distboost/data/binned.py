@@ -15,8 +15,8 @@ class Cuts(NamedTuple):
 
     A number's bin is the count of edges that are at most that number, so `bin <= b` means `value < edges[b]`. The last
     edge is a sentinel above every training value. A category's bin is its code, and its feature's edges are 1 to n.
-    Bin n holds the missing values. Bin n + 1, "beyond", holds what training never saw: a number from the sentinel up, or
-    a code outside 0 to n - 1. A feature with no present value has no bins.
+    Bin n holds the missing values. Bin n + 1, "beyond", holds what training never saw: a number from the sentinel up,
+    or a code outside 0 to n - 1. A feature with no present value has no bins.
     """
 
     edges: np.ndarray  # float32[all bins]

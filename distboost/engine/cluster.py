@@ -1,18 +1,23 @@
 """The workers as the engine uses them: where shards live, and what happens when a worker is lost."""
 
+import contextlib
 import itertools
 import logging
+import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from distboost.data.dataset import Dataset
 from distboost.errors import ClusterError
 from distboost.shard.dispatch import Dispatcher, Key
 from distboost.workers import Workers
-from distboost_actors import StartError, Worker, WorkerLost
+from distboost_actors import Group, StartError, Worker, WorkerLost
 
 Result = TypeVar("Result")
 
 log = logging.getLogger("distboost")
+_SHARD_COST = 100_000  # as many cells as a tree is grown on in that time
 _numbers = itertools.count()
 
 
@@ -23,8 +28,16 @@ def new_key(kind: str) -> Key:
 class Placement(Dispatcher):
     """A dispatcher that follows its group through losses. All runs on one `Workers` share it."""
 
-    # Rises whenever the workers may no longer hold what the driver thinks they do.
-    generation = 0
+    def __init__(self, group: Group) -> None:
+        super().__init__(group)
+        self.generation = 0  # rises whenever the workers may no longer hold what the driver thinks they do
+        self.unwanted: list[Key] = []
+
+    def fit_threads(self, dataset: Dataset) -> None:
+        """Give small data fewer shards. Each costs a round some time in Python, which runs on one thread at a time."""
+        searched = dataset.schema.feature_count * min(dataset.rows, 256) * min(dataset.rows // 8, 64)
+        self.shard_count = min(self.shard_count, 1 + math.isqrt((dataset.entries + searched) // _SHARD_COST))
+        self.placement = [list(range(self.shard_count))]
 
     def distrust(self) -> None:
         self.deferred = []
@@ -80,10 +93,15 @@ class Cluster:
         return self.attempt(deal)
 
     def forget(self, key: Key) -> None:
-        """Free what the workers hold under a key."""
-        if self.is_open:
-            self.dispatcher.deferred = [command for command in self.dispatcher.deferred if command[0] != key]
-            self.attempt(lambda: self.dispatcher.group.call(_forget, key))
+        """Free what the workers hold under a key. It waits rather than cause a recovery or delay an exit."""
+        with self.workers.lock:
+            dispatcher = self.dispatcher
+            dispatcher.deferred = [command for command in dispatcher.deferred if command[0] != key]
+            dispatcher.unwanted.append(key)
+            if self.is_open and not isinstance(sys.exception(), KeyboardInterrupt | SystemExit):
+                with contextlib.suppress(WorkerLost):
+                    dispatcher.group.call(_forget, dispatcher.unwanted)
+                    dispatcher.unwanted = []
 
     def _recover(self, loss: WorkerLost) -> None:
         self.restarts += 1
@@ -114,5 +132,6 @@ def _interleave(dealt: list[list[Result]], count: int) -> list[Result]:
     return [dealt[i % len(dealt)][i // len(dealt)] for i in range(count)]
 
 
-def _forget(worker: Worker, key: Key) -> None:
-    worker.state.pop(key, None)
+def _forget(worker: Worker, keys: list[Key]) -> None:
+    for key in keys:
+        worker.state.pop(key, None)

@@ -79,7 +79,7 @@ class Custom:
         """The function gets the predictions of `link`, or margins without one."""
         if isinstance(function, _RowWise):
             parts = [part for part in self._data.map(_sum_row_wise, function.function, link) if part is not None]
-            total, weight = (to_float(sum(part[i] for part in parts)) for i in (1, 2))
+            total, weight = map(to_float, np.sum([sums for _, sums in parts], axis=0))
             return [(parts[0][0], total / weight if weight else np.nan)]
         results = function(_predictions(np.concatenate(self._data.map(_margins), axis=1), link), self._matrix)
         try:
@@ -131,7 +131,7 @@ def _fill_row_wise(part: ScoredRows, function: Callable[..., Any], gradients: np
 
 def _sum_row_wise(
     part: ScoredRows, function: Callable[..., Any], link: Objective | None
-) -> tuple[str, np.ndarray, np.ndarray] | None:
+) -> tuple[str, np.ndarray] | None:
     targets = part.targets
     if not targets.rows:
         return None
@@ -139,4 +139,4 @@ def _sum_row_wise(
     if np.shape(values) != (targets.rows,):
         raise DataError(f"A row-wise metric must return a value for each row, but {name} has shape {np.shape(values)}.")
     weights = np.ones(targets.rows) if targets.weight is None else targets.weight.astype(np.float64)
-    return str(name), exact_sum(weights * values), exact_sum(weights)
+    return str(name), np.stack([exact_sum(weights * values), exact_sum(weights)])

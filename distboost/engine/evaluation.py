@@ -1,6 +1,5 @@
 """Exact metrics for any model. The workers keep each row's margins and targets, and never its features."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from distboost.data.matrix import DMatrix
 from distboost.data.spread import ScoredRows
 from distboost.engine.checks import check_labels
 from distboost.engine.cluster import Cluster, new_key
-from distboost.errors import ClusterError, DataError
+from distboost.errors import DataError
 from distboost.metrics.base import evaluate_all
 from distboost.metrics.registry import make_metric
 from distboost.model.model import Model
@@ -39,8 +38,7 @@ def evaluate_model(model: Model, matrix: DMatrix, workers: Workers) -> dict[str,
     try:
         return cluster.attempt(measure)
     finally:
-        with suppress(ClusterError):
-            cluster.forget(key)
+        cluster.forget(key)
 
 
 class _Part(NamedTuple):

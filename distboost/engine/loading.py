@@ -97,6 +97,8 @@ class Store:
         dataset = describe(matrix, self._cluster.scan, reference, extend=reference is not None)
         if not dataset.rows:
             raise DataError("The training data has no rows.")
+        if not self._reusable:
+            self._cluster.dispatcher.fit_threads(dataset)
         return self._add(dataset, (content, max_bin, reference), None)
 
     def evaluation_set(self, matrix: DMatrix, training: Loaded) -> Loaded:

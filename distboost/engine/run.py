@@ -16,8 +16,8 @@ from distboost.engine.classes import with_classes
 from distboost.engine.cluster import Cluster, new_key
 from distboost.engine.custom import Custom
 from distboost.engine.loading import Store
-from distboost.engine.sets import Fold, RowSet, fold_sets, make_shards, restore_margins
-from distboost.errors import ClusterError, ParameterError
+from distboost.engine.sets import Fold, RowSet, make_shards, restore_margins
+from distboost.errors import ParameterError
 from distboost.metrics.base import evaluate_all
 from distboost.metrics.registry import make_metric
 from distboost.model.model import Model
@@ -111,9 +111,7 @@ class Run:
             self._store.release()
             if self._owns_workers:
                 self._cluster.workers.close()
-            # Workers that fail now cannot harm a finished model.
-            with contextlib.suppress(ClusterError):
-                self._cluster.forget(self._shards.key)
+            self._cluster.forget(self._shards.key)
         if self._first_round is not None and self.model.rounds > self._first_round:
             self._first_round = None
             checks.warn_if_no_splits(self.model)
@@ -128,7 +126,7 @@ class Run:
         self, train: DMatrix, evals: Sequence[tuple[DMatrix, str]], fold: Fold | None, model: Model | None
     ) -> None:
         training = self._store.training_set(train, self._max_bin, None if model is None else model.schema)
-        self._sets = [RowSet(train, training)] if fold is None else fold_sets(train, training, fold)
+        self._sets = [RowSet(train, training, mask) for mask in fold or [None]]
         self._evaluated = [] if fold is None else [("train", 0), ("test", 1)]
         for matrix, name in evals:
             if matrix is not train or fold is not None:

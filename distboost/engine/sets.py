@@ -15,7 +15,7 @@ from distboost_actors import Worker
 
 
 class Fold(NamedTuple):
-    """Sorted row numbers of the training data."""
+    """Masks over the rows of the training data."""
 
     train_rows: np.ndarray
     test_rows: np.ndarray
@@ -43,12 +43,6 @@ class RowSet:
 
     def locate(self, row: int) -> str:
         return self.loaded.dataset.locate(row if self.mask is None else int(np.flatnonzero(self.mask)[row]))
-
-
-def fold_sets(matrix: DMatrix, loaded: Loaded, fold: Fold) -> list[RowSet]:
-    masks = np.zeros((2, loaded.dataset.rows), np.bool_)
-    masks[0, fold.train_rows] = masks[1, fold.test_rows] = True
-    return [RowSet(matrix, loaded, mask) for mask in masks]
 
 
 def make_shards(shards: Shards, sets: Sequence[RowSet], outputs: int) -> None:

@@ -69,7 +69,7 @@ def _copy_columns(forest: Forest, values: np.ndarray, rows: int, keys: np.ndarra
         start, feature = position * uint64(forest.block_rows), uint64(forest.columns[position]) // uint64(3)
         # The processor cannot follow so many rows by itself. The columns take turns to announce the next ones.
         ahead = VECTOR_ROWS + np.int64(position % uint64(VECTOR_ROWS))
-        prefetch(address(values) + ahead * values.strides[0] + 4 * np.int64(feature))  # type: ignore[call-arg]
+        prefetch(address(values) + ahead * values.strides[0] + 4 * np.int64(feature))
         for row in range(uint64(rows)):
             keys[start + row] = np.float32(values[row, feature]).view(uint32)
 

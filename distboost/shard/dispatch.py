@@ -38,7 +38,7 @@ class Dispatcher:
     def in_shard_order(self, by_worker: list[list[Result]]) -> list[Result]:
         if len(by_worker) == 1 and self.group.in_process:
             return by_worker[0]
-        by_shard = {}
+        by_shard: dict[int, Result] = {}
         for shards, results in zip(self.placement, by_worker, strict=True):
             by_shard.update(zip(shards, results, strict=True))
         return [by_shard[shard] for shard in range(self.shard_count)]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distboost.jit import lean_kernel
+from distboost.jit import lean_kernel, signed
 from distboost.shard.shard import Shard
 from distboost.tree.task import Magnitudes
 
@@ -47,7 +47,7 @@ def _measure(bits: np.ndarray, measures: np.ndarray) -> None:
         for row in range(np.uint64(len(pairs) // 2)):
             g, h = np.uint32(pairs[row + row] & _MAGNITUDE), np.uint32(pairs[row + row + np.uint64(1)] & _MAGNITUDE)
             largest_g, largest_h = max(largest_g, g), max(largest_h, h)
-            exponents_g, exponents_h = exponents_g + (np.int64(g) >> 23), exponents_h + (np.int64(h) >> 23)
+            exponents_g, exponents_h = exponents_g + (signed(g) >> 23), exponents_h + (signed(h) >> 23)
             count_g, count_h = count_g + (g != 0), count_h + (h != 0)
         measures[0, output, 0], measures[1, output, 0], measures[2, output, 0] = largest_g, exponents_g, count_g
         measures[0, output, 1], measures[1, output, 1], measures[2, output, 1] = largest_h, exponents_h, count_h

@@ -6,7 +6,7 @@ A histogram is int64[bins, 2], laid out by `tree.layout`. `pairs` is the flat fl
 import numpy as np
 
 from distboost.data.binned import BinnedRows
-from distboost.jit import formula, routine
+from distboost.jit import formula, routine, signed
 from distboost.machine import add_to_bin, address, load_byte, load_four_bytes, prefetch
 from distboost.tree.layout import BYTE_CODES, Layout
 from distboost.tree.task import NARROW_RUN, fixed_gradient, fixed_hessian
@@ -79,18 +79,18 @@ def _add_rows(
     histogram: int,
 ) -> tuple[int, int]:
     width, count = byte_rows.shape[1], len(columns)
-    first, last = (np.int64(columns[0]), np.int64(columns[-1])) if count else (0, 0)
+    first, last = (signed(columns[0]), signed(columns[-1])) if count else (0, 0)
     neighbours = last - first == count - 1
     codes, final = address(byte_rows), np.uint64(len(rows) - 1)
     total_g = total_h = 0
     for i in range(np.uint64(min(most, len(rows)))):
-        coming = np.int64(rows[min(i + _AHEAD, final)])
+        coming = signed(rows[min(i + _AHEAD, final)])
         prefetch(codes + coming * width + first)
         prefetch(codes + coming * width + last)
         prefetch(address(pairs) + 8 * coming)
         g, h = _fixed(pairs, rows[i], scales)
         total_g, total_h = total_g + g, total_h + h
-        row = codes + np.int64(rows[i]) * width
+        row = codes + signed(rows[i]) * width
         if packs:
             _add_row(histogram, row, columns, first, neighbours, (g << 32) + h, 8 * BYTE_CODES)
         else:
@@ -142,7 +142,7 @@ def _add_four(target: int, codes: tuple[int, ...], amount: int | tuple[int, int]
 def _unpack(packed: np.ndarray, count: int, histogram: np.ndarray) -> None:
     cells = histogram.flat
     for i in range(np.uint64(count)):
-        h = np.int64(np.int32(packed[i]))
+        h = signed(np.int32(packed[i]))
         cells[i + i] += (packed[i] - h) >> 32
         cells[i + i + np.uint64(1)] += h
         packed[i] = 0

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distboost.data.binned import BYTE, SPARSE, BinnedRows, Cuts, Packing
-from distboost.jit import formula, lean_kernel, routine
+from distboost.jit import formula, lean_kernel, routine, signed
 from distboost.numerics.randomness import uniform
 from distboost.tree.nodes import CODES_GO_LEFT, DEFAULT_LEFT, FEATURE, POSITION, Nodes, codes_start, is_split
 
@@ -51,12 +51,12 @@ def choose_rows(partition: Partition, rows: int, first_row: int, sample: RowSamp
     count = rows
     if sample.rate < 1.0 or len(eligible):
         for row in range(np.uint64(rows)):
-            chosen[row] = is_sampled(sample, first_row + np.int64(row))
+            chosen[row] = is_sampled(sample, first_row + signed(row))
         for row in range(np.uint64(len(eligible))):
             chosen[row] &= eligible[row]
         count = 0
         for row in range(np.uint64(rows)):
-            count = _place(order, np.uint32(row), chosen[row], count, rows - 1 - np.int64(row))
+            count = _place(order, np.uint32(row), chosen[row], count, rows - 1 - signed(row))
     else:
         for row in range(np.uint64(rows)):
             order[row] = row
@@ -75,7 +75,7 @@ def _place(target: np.ndarray, row: np.uint32, goes_left: bool, lefts: int, to_c
     """Write the row at both free ends; the wrong one is overwritten later."""
     target[np.uint64(lefts)] = row
     target[np.uint64(lefts + to_come)] = row
-    return lefts + np.int64(goes_left)
+    return lefts + signed(goes_left)
 
 
 @formula
@@ -101,7 +101,7 @@ def fill_table(tables: np.ndarray, split: np.ndarray, outputs: int, cuts: Cuts, 
     categorical, position = cuts.categorical[feature], split[POSITION]
     leading = position if not categorical else 0 if split[CODES_GO_LEFT] else count
     for code in range(np.uint64(count)):
-        by_bin[code] = np.int64(code) < leading
+        by_bin[code] = signed(code) < leading
     for rank in range(position if categorical else 0):
         by_bin[split[codes_start(outputs) + rank]] = split[CODES_GO_LEFT]
     by_bin[count], by_bin[count + 1] = split[DEFAULT_LEFT], categorical
@@ -150,7 +150,7 @@ def split_rows(partition: Partition, nodes: Nodes, node: int, bins: BinnedRows, 
 def _divide(rows: np.ndarray, codes: np.ndarray, goes_left: np.ndarray, target: np.ndarray) -> int:
     lefts = 0
     for i in range(np.uint64(len(rows))):
-        lefts = _place(target, rows[i], goes_left[codes[rows[i]]], lefts, len(rows) - 1 - np.int64(i))
+        lefts = _place(target, rows[i], goes_left[codes[rows[i]]], lefts, len(rows) - 1 - signed(i))
     return lefts
 
 

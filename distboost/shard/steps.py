@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distboost.data.binned import BinnedRows, Cuts, Packing
-from distboost.jit import lean_kernel
+from distboost.jit import lean_kernel, signed
 from distboost.shard.barrier import meet
 from distboost.shard.histogram import build_histogram
 from distboost.shard.partition import Partition, has_rows, place_of, split_rows
@@ -44,7 +44,7 @@ def build_step(
     for job in range(frontier.state[0]["jobs"]):
         node = frontier.jobs[job, 0]
         if not has_rows(partition, node):
-            split_rows(partition, nodes, np.int64(nodes.info[node]["parent"]), bins, cuts, packing)
+            split_rows(partition, nodes, signed(nodes.info[node]["parent"]), bins, cuts, packing)
         for output in range(len(task.units)):
             rows, histogram = partition.order[place_of(partition, nodes, node)], table.built[seat, job, output]
             sums = build_histogram(

@@ -7,11 +7,10 @@ int64[outputs, 2, candidates]. Unsigned indices spare numba its test for negativ
 
 import numpy as np
 
-from distboost.jit import formula, routine
+from distboost.jit import formula, routine, signed
 from distboost.tree.nodes import SUMS
 from distboost.tree.ordering import stable_order
 from distboost.tree.rules import Penalty, child_weights, heavy_enough, leaf_weight, score, unclipped_scores
-
 
 _LANES = 8
 # A gain is a difference of scores, and below this share of them it is rounding error.
@@ -24,9 +23,9 @@ def list_thresholds(
 ) -> tuple[int, int]:
     """The left sides, and how many of them ascend.
 
-    First come the cuts above each bin, upwards, with missing values right. Then, if any are missing, come the cuts below
-    each, downwards, with missing values left. An empty bin only repeats a candidate. Skipping those, which needs a single
-    output, pays where most are empty.
+    First come the cuts above each bin, upwards, with missing values right. Then, if any are missing, come the cuts
+    below each, downwards, with missing values left. An empty bin only repeats a candidate. Skipping those, which needs
+    a single output, pays where most are empty.
     """
     any_missing, ascending = False, np.uint64(count)
     for output in range(len(sides)):
@@ -43,7 +42,7 @@ def list_thresholds(
                 bin_g, bin_h = pairs[position + position], pairs[position + position + np.uint64(1)]
                 side_g[position], side_h[position] = g, h = g + bin_g, h + bin_h
         any_missing |= g != split[SUMS + 2 * output] or h != split[SUMS + 2 * output + 1]
-    occupied = np.int64(ascending)
+    occupied = signed(ascending)
     if not (any_missing and occupied):
         return occupied, occupied
     for output in range(len(sides)):
@@ -72,7 +71,7 @@ def present_hessian(bins: np.ndarray, start: int, count: int) -> int:
     pairs, total = bins[0, start:].flat, 0
     # Reading every other entry would compile to a slow gather, so the gradients are read too and count for nothing.
     for i in range(np.uint64(2 * count)):
-        total += max(pairs[i], 0) & -np.int64(i & np.uint64(1))
+        total += max(pairs[i], 0) & -signed(i & np.uint64(1))
     return total
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distboost.jit import formula, lean_kernel, routine
+from distboost.jit import formula, lean_kernel, routine, signed
 from distboost.numerics.randomness import derive
 from distboost.tree.nodes import (
     FEATURE,
@@ -159,10 +159,10 @@ def _open(frontier: Frontier, node: int, rules: Rules) -> None:
         major, minor = info["priority"], gain
     else:
         major, minor = -float(info["depth"]), -float(node)
-    push(frontier.opened, state["opened"], major, minor, np.int64(node))
+    push(frontier.opened, state["opened"], major, minor, signed(node))
     state["opened"] += 1
     if node == 0:
-        push(frontier.waiting, state["waiting"], 0.0, 0.0, np.int64(node))
+        push(frontier.waiting, state["waiting"], 0.0, 0.0, signed(node))
         state["waiting"] += 1
 
 
@@ -179,7 +179,7 @@ def _commit(frontier: Frontier, rules: Rules) -> bool:
             nodes.info[child]["number"] = state["committed"]
             if nodes.splits[child, GAIN]:
                 gain = gain_of(nodes.splits, child) if rules.best_first else 0.0
-                push(frontier.waiting, state["waiting"], gain, -float(state["committed"]), np.int64(child))
+                push(frontier.waiting, state["waiting"], gain, -float(state["committed"]), signed(child))
                 state["waiting"] += 1
             state["committed"] += 1
     return True

@@ -50,7 +50,7 @@ def make_task(largest: np.ndarray, rows: int, column_key: np.uint64, typical: np
 
 @formula
 def fixed_gradient(gradient: float, scale: float) -> int:
-    return int(math.floor(gradient * scale + 0.5))
+    return int(np.floor(gradient * scale + 0.5))
 
 
 @formula

@@ -57,7 +57,7 @@ def test_thread_counts(table, count):
     ids=["depthwise", "lossguide", "constrained"],
 )
 def test_process_and_thread_counts(processes, table, params):
-    evals = [binary(table.slice(0, 5))]
+    evals = [binary(table.take([0, 1, 2, 1998, 1999]))]
     assert model_bytes(params, binary(table), processes, evals) == model_bytes(params, binary(table), None, evals)
 
 
