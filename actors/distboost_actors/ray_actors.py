@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import time
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,8 @@ class DistboostWorker:
         return self._listener.getsockname()[:2], os.getpid()
 
     def serve(self, secret: bytes, threads: int, settings: Settings) -> None:
+        # Ray's handler raises SystemExit, which would pass for an error of the running call instead of a loss.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         run_worker(self._listener, secret, threads, settings, _LINGER_SECONDS)
 
 
@@ -75,12 +78,11 @@ class RayGroup(RemoteGroup):
 
     def _await(self, starting: dict[int, "_Start"], first: bool) -> None:
         """Move the actors that answer from `starting` to the members, and drop those that will not."""
-        began = time.monotonic()
         while starting:
             ready, _ = ray.wait([start.answer for start in starting.values()], num_returns=len(starting), timeout=0.5)
             self._check_session()
             for slot, start in list(starting.items()):
-                problem = self._admit(slot, start) if start.answer in ready else self._overdue(slot, began, first)
+                problem = self._admit(slot, start) if start.answer in ready else self._overdue(slot, start, first)
                 if problem and first:
                     raise StartError(problem)
                 if problem:
@@ -101,12 +103,13 @@ class RayGroup(RemoteGroup):
         self._members[slot] = _Actor(address, pid, start.actor, serving, self._session)
         return None
 
-    def _overdue(self, slot: int, began: float, first: bool) -> str | None:
+    def _overdue(self, slot: int, start: "_Start", first: bool) -> str | None:
         option = "placement_timeout" if first else "replace_timeout"
         if self._placement.has_place(slot):
-            option = "start_timeout"
+            # Ray can take a minute to notice that this place is on a node that has gone.
+            option, start.last_placed = "start_timeout", time.monotonic()
         limit = getattr(self._settings, option)
-        if time.monotonic() - began < limit:
+        if time.monotonic() - (start.began if option == "start_timeout" else start.last_placed) < limit:
             return None
         need = dict(self._placement.layout.need) or "no resources"
         return f"Ray has not started a worker that needs {need} within {limit:g} s ({option})."
@@ -117,6 +120,7 @@ class _Start:
 
     def __init__(self, options: dict[str, Any], ports: range | None) -> None:
         self.attempts = 0
+        self.began = self.last_placed = time.monotonic()
         self._options = options
         self._ports = ports
         self.attempt()

@@ -20,6 +20,7 @@ from distboost_actors.serving import RemoteWorker
 from distboost_actors.settings import Settings
 
 _JOIN_ATTEMPTS = 3
+_REMARK_SECONDS = 120  # work may take any time, but a long silence is explained
 _FIRST_BEAT_SECONDS = 15  # extra patience while an interpreter starts
 
 
@@ -105,7 +106,7 @@ class RemoteGroup(Group):
         return Traffic(self._driver_bytes, sum(self.call(_bytes_to_peers)))
 
     def close(self) -> None:
-        self._unusable = "The workers have been closed."
+        self._unusable, self._slots = "The workers have been closed.", []
         while self._members and os.getpid() == self._owner:  # a fork of the driver must leave them alone
             self._members.popitem()[1].stop()
 
@@ -178,7 +179,8 @@ class RemoteGroup(Group):
     def _collect(self, members: list[Member], links: list[Link]) -> list[Message]:
         answers: dict[int, Message] = {}
         pending = dict(enumerate(links))
-        checked = time.monotonic()
+        began = checked = time.monotonic()
+        patience = _REMARK_SECONDS
         troubled = False
         while pending:
             pump(pending.values(), BEAT_SECONDS)
@@ -195,6 +197,9 @@ class RemoteGroup(Group):
                 # Time for which the driver itself stood still, as in a suspended machine, is not held against anyone.
                 self._raise_if_lost(min(now - checked, 2 * BEAT_SECONDS))
                 checked = now
+                if pending and now - began > patience:
+                    self._log.info("Still waiting for %s, which is alive, after %d s.", members[min(pending)], patience)
+                    patience *= 2
         return [answers[rank] for rank in range(len(links))]
 
     def _take_answer(self, rank: int, link: Link) -> Message | None:

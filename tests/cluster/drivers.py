@@ -80,7 +80,7 @@ def losing_nodes():
 
     # Two nodes are left, so the group must shrink. The survivor can still be replaced on its own node.
     with db.Workers("ray", count=2, replace_timeout=1) as workers:
-        mishaps = [harm.MidTree(workers, harm.lose_node, [1], rank=0), harm.MidTree(workers, harm.die, [3], rank=0)]
+        mishaps = [harm.MidTree(workers, harm.lose_node, [1], rank=0), harm.MidTree(workers, harm.terminate, [3], 0)]
         assert harm.train(workers, callbacks=mishaps) == expected
         assert workers.group().size == 1
 

@@ -27,6 +27,10 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def terminate():
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
 def freeze():
     os.kill(os.getpid(), signal.SIGSTOP)
 
