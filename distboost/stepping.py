@@ -93,7 +93,7 @@ class Stepper:
         """What a run cannot follow when it changes. A matrix's setters replace its `inputs`."""
         objects = [model, train.feature_weights, *(matrix.inputs for matrix in (train, *self._evals))]
         bins = bins_to_load(model.params)
-        return objects, (len(objects), self._custom, model.rounds, model.base_score.tobytes(), bins)
+        return objects, (len(objects), self._custom, model.rounds, model.base_score.tobytes(), bins, model.params.device)
 
 
 def _check_matrices(matrices: Sequence[Any]) -> None:

@@ -5,6 +5,7 @@ import math
 import threading
 import weakref
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -80,6 +81,13 @@ class Workers:
     def group(self) -> Group:
         """The running workers, started now if need be."""
         return self._group or self._start()
+
+    def ask_for_gpus(self) -> None:
+        """On Ray, give each worker a GPU unless `gpus` was set. Workers that are running without one start again."""
+        with self.lock:
+            if self.backend == "ray" and not self.settings.gpus:
+                self.close()
+                self.settings = replace(self.settings, gpus=1.0)
 
     def _start(self) -> Group:
         with self.lock:

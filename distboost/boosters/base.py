@@ -1,15 +1,19 @@
 """What a booster is given, and what it does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from distboost.data.binned import Cuts, Packing
 from distboost.data.spread import Spread
+from distboost.metrics.base import Metric, evaluate_all
 from distboost.model.model import Model
-from distboost.shard.dispatch import Shards
+from distboost.objectives.base import Objective
+from distboost.shard.dispatch import Shards, SpreadSet
+from distboost.shard.gradients import fill_gradients
+from distboost.shard.growth import Growth
 from distboost.tree.task import Magnitudes
 
 # Fills every shard's gradients from its margins.
@@ -27,6 +31,7 @@ class Context:
     feature_weights: np.ndarray | None
     custom_objective: bool
     updating: Model | None  # for `process_type=update`: the model whose trees are revised
+    growth: type[Growth] = Growth
 
 
 class Method(ABC):
@@ -34,6 +39,15 @@ class Method(ABC):
 
     def __init__(self, context: Context) -> None:
         self.context = context
+
+    def fill_gradients(self, objective: Objective) -> list[np.ndarray]:
+        """Compute the gradients where the margins are. Returns each shard's `measure`."""
+        model = self.context.model
+        shared = objective.prepare(self.context.training, model.rounds, model.objective_state)
+        return self.context.shards.map(fill_gradients, objective.fill_gradients, shared)
+
+    def evaluate(self, metrics: Sequence[Metric], data: SpreadSet) -> list[float]:
+        return evaluate_all(metrics, data)
 
     @abstractmethod
     def boost(self, compute_gradients: ComputeGradients) -> None:

@@ -31,9 +31,12 @@ class Grower:
         layout = make_layout(context.cuts, context.packing, np.ones(len(rules.monotone), np.bool_), 1)
         columns = len(layout.byte_columns) + len(layout.wide_columns)
         cells = context.rows * columns // dispatcher.shard_count
-        self._alone = dispatcher.group.in_process and cells <= _MOST_CELLS_IN_ONE_CALL
+        cheap_steps = context.growth.cheap_steps
+        self._alone = dispatcher.group.in_process and (cells <= _MOST_CELLS_IN_ONE_CALL or not cheap_steps)
+        self._batched = not (self._alone and cheap_steps)
         room = self._plan_room(rules, outputs, max(1, int(layout.slices[-1])) * outputs * _BIN_BYTES)
-        self._set_up(Setup(rules, float(params.colsample_bytree), room, tuple(map(len, dispatcher.placement))))
+        shard_counts = tuple(map(len, dispatcher.placement))
+        self._set_up(Setup(rules, float(params.colsample_bytree), room, shard_counts, context.growth, params.device))
 
     def grow(self, order: Order, eta: float) -> Tree:
         """Grow a tree from the shards' gradients. Their margins are unchanged until `add_to_margins`."""
@@ -65,8 +68,8 @@ class Grower:
     def _plan_room(self, rules: Rules, outputs: int, histogram_bytes: int) -> Room:
         cuts, workers = self._context.cuts, self._shards.dispatcher.group.size
         nodes = min(_FIRST_NODES, 2 ** min(rules.max_depth + 1, 30))
-        jobs = min(_MOST_JOBS, nodes // 4 + 1, (_CACHE_BYTES if self._alone else _BUILT_BYTES) // histogram_bytes)
+        jobs = min(_MOST_JOBS, nodes // 4 + 1, (_BUILT_BYTES if self._batched else _CACHE_BYTES) // histogram_bytes)
         slots = min(2 ** min(rules.max_depth, 14), _KEPT_BYTES * workers // histogram_bytes)
         categories = int(np.diff(cuts.starts)[cuts.categorical].max(initial=0))
         codes = min(categories, rules.max_cat_threshold)
-        return Room(nodes, max(slots, 4), max(jobs, 2), outputs, codes, speculative=not self._alone)
+        return Room(nodes, max(slots, 4), max(jobs, 2), outputs, codes, speculative=self._batched)

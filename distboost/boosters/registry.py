@@ -2,6 +2,7 @@
 
 from distboost.boosters.base import Context, Method
 from distboost.boosters.trees import TreeBoosting
+from distboost.model.model import Model
 
 
 def make_method(context: Context) -> Method:
@@ -14,10 +15,15 @@ def make_method(context: Context) -> Method:
         from distboost.boosters.revision import Updating
 
         return Updating(context)
-    uniform = params.sampling_method == "uniform" or params.subsample == 1
-    newton_on_bins = params.updater == ("grow_quantile_histmaker",) and params.boosting_step == "newton" and uniform
-    if newton_on_bins and params.booster == "gbtree" and context.model.tree_weights is None:
+    if only_grows(context.model) and (params.sampling_method == "uniform" or params.subsample == 1):
         return TreeBoosting(context)
     from distboost.boosters.stages import StagedBoosting
 
     return StagedBoosting(context)
+
+
+def only_grows(model: Model) -> bool:
+    """Whether nothing happens to a round's trees but that they are grown from the loaded bins, and added."""
+    params = model.params
+    newton_on_bins = params.updater == ("grow_quantile_histmaker",) and params.boosting_step == "newton"
+    return newton_on_bins and params.booster == "gbtree" and model.tree_weights is None

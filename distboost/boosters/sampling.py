@@ -1,5 +1,7 @@
 """`sampling_method=gradient_based`: rows with large gradients are likelier to be drawn, and count for less."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from distboost.errors import DataError
@@ -12,10 +14,17 @@ from distboost.tree.task import Magnitudes
 _SMALLEST_SIZE = float(np.finfo(np.float32).smallest_subnormal)
 
 
-def sample_by_gradient(shards: Shards, outputs: slice, sample: RowSample, rows: int) -> Magnitudes:
+def sample_by_gradient(
+    shards: Shards,
+    outputs: slice,
+    sample: RowSample,
+    rows: int,
+    tally: Callable[..., np.ndarray] = tally_sizes,
+    draw: Callable[..., np.ndarray] = draw_by_size,
+) -> Magnitudes:
     """Fill the stand-ins' gradients."""
-    certain = certain_size(np.sum(shards.map(tally_sizes, outputs), axis=0), max(int(rows * sample.rate), 1))
-    magnitudes = combine(shards.map(draw_by_size, outputs, sample.key, certain))
+    certain = certain_size(np.sum(shards.map(tally, outputs), axis=0), max(int(rows * sample.rate), 1))
+    magnitudes = combine(shards.map(draw, outputs, sample.key, certain))
     if not magnitudes.largest.max() < np.inf:
         raise DataError("The gradients are too large for sampling_method=gradient_based. Scale down the labels.")
     return magnitudes

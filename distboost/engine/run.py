@@ -9,22 +9,21 @@ import numpy as np
 
 from distboost.boosters import needs
 from distboost.boosters.base import Context, Method
-from distboost.boosters.registry import make_method
 from distboost.data.matrix import DMatrix
 from distboost.engine import checks
 from distboost.engine.classes import with_classes
 from distboost.engine.cluster import Cluster, new_key
 from distboost.engine.custom import Custom
+from distboost.engine.devices import open_device
 from distboost.engine.loading import Store
 from distboost.engine.sets import Fold, RowSet, make_shards, restore_margins
 from distboost.errors import ParameterError
-from distboost.metrics.base import evaluate_all
 from distboost.metrics.registry import make_metric
 from distboost.model.model import Model
 from distboost.objectives.registry import make_objective, resolve_params
 from distboost.params import Params
 from distboost.shard.dispatch import Shards, SpreadSet
-from distboost.shard.gradients import combine, fill_gradients
+from distboost.shard.gradients import combine
 from distboost.tree.task import Magnitudes
 from distboost.workers import Workers
 
@@ -62,6 +61,7 @@ class Run:
         self._custom_objective = custom_objective
         self._updating = updating
         self._max_bin = needs.bins_to_load(params)
+        self._device = open_device(params, workers)
         self._generation = -1
         self._first_round: int | None = None
         with self._timed("load"):
@@ -71,6 +71,7 @@ class Run:
             try:
                 with self._cluster.workers.lock:
                     needs.check_workers(params, self.worker_count)
+                    self._cluster.attempt(lambda: self._device.check(self._cluster.dispatcher.group))
                     self._find_sets(train, evals, fold, model)
                     self._start(params, model)
             except BaseException:
@@ -149,6 +150,8 @@ class Run:
             checks.check_shapes(rows, self._sets[0], self._outputs)
         base_score = checks.given_base_score(params, self._outputs)
         self.estimated_bytes = self._store.check_memory(self._outputs, needs.bytes_per_value(params, dataset.sparse))
+        unloaded = [loaded.dataset for loaded in self._store.in_use if not loaded.fingerprint]
+        self._cluster.attempt(lambda: self._device.check(self._cluster.dispatcher.group, unloaded, self._outputs))
         if base_score is None and model is not None:
             base_score = model.base_score
         params, base_score = self._cluster.attempt(lambda: self._read_labels(params, base_score))
@@ -195,6 +198,8 @@ class Run:
 
     def _follow_params(self) -> None:
         """Take up parameters that were changed between rounds. Methods read the learning rate anew by themselves."""
+        if self.model.params.device != self._params.device:
+            raise ParameterError("device cannot change during training. Continue the model on the other one instead.")
         before, after = self._params.stored(), self.model.params.stored()
         if {**before, "eta": 0} == {**after, "eta": 0}:
             self._params = self.model.params
@@ -210,7 +215,7 @@ class Run:
         matrix, loaded = self._sets[0].matrix, self._sets[0].loaded
         data = loaded.dataset.rows, loaded.cuts, loaded.packing, matrix.feature_weights
         mode = self._custom_objective, self._updating
-        return make_method(Context(self.model, self._shards, self._spreads[0], *data, *mode))
+        return self._device.make_method(Context(self.model, self._shards, self._spreads[0], *data, *mode))
 
     def _boost(self, custom: Callable[..., Any] | None) -> None:
         model, training, objective = self.model, self._spreads[0], self._objective
@@ -219,8 +224,7 @@ class Run:
         def compute_gradients() -> Magnitudes:
             nonlocal state
             if custom is None:
-                shared = objective.prepare(training, model.rounds, model.objective_state)
-                parts = self._shards.map(fill_gradients, objective.fill_gradients, shared)
+                parts = self._method.fill_gradients(objective)
                 state = objective.next_state(training, model.objective_state)
             else:
                 parts = self._customs[0].fill_gradients(self._shards, custom)
@@ -234,7 +238,7 @@ class Run:
     def _evaluate(self, custom: Callable[..., Any] | None) -> list[tuple[str, str, float]]:
         results = []
         for name, index in self._evaluated:
-            scores = evaluate_all(self._metrics, self._spreads[index])
+            scores = self._method.evaluate(self._metrics, self._spreads[index])
             values = [(metric.name, score) for metric, score in zip(self._metrics, scores, strict=True)]
             if custom is not None:
                 values += self._customs[index].evaluate(custom, None if self._custom_objective else self._objective)

@@ -30,10 +30,14 @@ class MeanLoss(Metric):
         """The predictions that the formula takes, from the scores of the rows from `first` on, which it may change."""
         return scores
 
-    def measure(self, part: ScoredRows) -> np.ndarray:
-        label, (outputs, rows) = labels_of(part.targets, self.name), part.margins.shape
+    def labels_for(self, part: ScoredRows) -> np.ndarray:
+        label, outputs = labels_of(part.targets, self.name), len(part.margins)
         if len(label) not in (1, outputs):
             raise DataError(f"{self.name} got {len(label)} label columns for a model with {outputs} outputs.")
+        return label
+
+    def measure(self, part: ScoredRows) -> np.ndarray:
+        label, (outputs, rows) = self.labels_for(part), part.margins.shape
         sums = np.zeros((2, SUM_SIZE), np.int64)
         step = max(min(_CELLS // outputs, rows), 1)
         space = buffer(part, "scores", (outputs * step,), np.float32)

@@ -1,5 +1,6 @@
 """Weighted means over the rows of all shards, exact and so the same for any sharding."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable
 
@@ -14,6 +15,7 @@ from distboost.objectives.scratch import buffer, kept
 NO_WEIGHT = "There is nothing to learn from: no training row has a weight above 0."
 
 
+@functools.singledispatch
 def weight_sum(part: ScoredRows) -> np.ndarray:
     """The digits of a shard's total weight."""
     targets = part.targets
@@ -27,6 +29,7 @@ def weight_scale(weight_sums: Iterable[np.ndarray]) -> float:
     return math.ldexp(1.0, 61 - math.frexp(to_float(np.asarray(sum(weight_sums))))[1])
 
 
+@functools.singledispatch
 def term_sum(
     part: ScoredRows,
     term: Callable[..., float],

@@ -74,16 +74,16 @@ class SpreadSet:
 
     def __init__(self, shards: Shards, selection: int, rows: int) -> None:
         self._shards = shards
-        self._selection = selection
+        self.selection = selection
         self.rows = rows
         self.shard_count = shards.dispatcher.shard_count
 
     def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
-        return self._shards.map(_on_scored, self._selection, function, args)
+        return self._shards.map(_on_scored, self.selection, function, args)
 
     def exchange(self, send: Callable[..., list[Any]], receive: Callable[..., Result], *args: Any) -> list[Result]:
         dispatcher = self._shards.dispatcher
-        results = self._shards.on_workers(_exchange, dispatcher.placement, self._selection, send, receive, args)
+        results = self._shards.on_workers(_exchange, dispatcher.placement, self.selection, send, receive, args)
         return dispatcher.in_shard_order(results)
 
 

@@ -33,6 +33,8 @@ class Setup(NamedTuple):
     colsample_bytree: float
     room: Room
     shard_counts: tuple[int, ...]  # of each worker
+    growth: "type[Growth]"
+    device: str
 
 
 class Order(NamedTuple):
@@ -90,7 +92,7 @@ def _growth(worker: Worker, shards: list[Shard], order: Order) -> "Growth":
     setup, holding = shards[0].state["setup"], shards[0].training.holding
     growth = holding.scratch.get("growth")
     if growth is None or not growth.suits(setup, holding):
-        growth = holding.scratch["growth"] = Growth(worker, setup, holding)
+        growth = holding.scratch["growth"] = setup.growth(worker, setup, holding)
     growth.start(shards, setup, order)
     return growth
 
@@ -98,9 +100,11 @@ def _growth(worker: Worker, shards: list[Shard], order: Order) -> "Growth":
 class Growth:
     """The memory in which a worker's threads grow trees, and the tree in hand."""
 
+    cheap_steps = True  # whether a step costs nothing beyond its work, when there is only one worker
+
     def __init__(self, worker: Worker, setup: Setup, holding: Holding) -> None:
         self.worker, self.room, self.shard_counts = worker, setup.room, setup.shard_counts
-        self.cuts, self.packing = holding.cuts, holding.packing
+        self.cuts, self.packing, self.device = holding.cuts, holding.packing, setup.device
         self.first_searchers = np.cumsum([0, *setup.shard_counts])
         self.seats = range(setup.shard_counts[worker.rank])
         self.whole_layout = self._lay_out(np.ones(len(self.cuts.categorical), np.bool_))
@@ -120,7 +124,8 @@ class Growth:
         )
 
     def suits(self, setup: Setup, holding: Holding) -> bool:
-        return (self.room, self.shard_counts) == (setup.room, setup.shard_counts) and self.cuts is holding.cuts
+        same = (self.room, self.shard_counts, self.device) == (setup.room, setup.shard_counts, setup.device)
+        return same and self.cuts is holding.cuts
 
     def start(self, shards: list[Shard], setup: Setup, order: Order) -> None:
         self.setup, self.order, self.layout = setup, order, self.whole_layout
@@ -128,9 +133,13 @@ class Growth:
             self.layout = self._lay_out(
                 tree_features(setup.colsample_bytree, order.task.column_key, setup.rules.feature_weights)
             )
-        self._rows = []
         for seat, shard in enumerate(shards):
             shard.state.update(growth=self, seat=seat)
+        self.take_rows(shards)
+
+    def take_rows(self, shards: list[Shard]) -> None:
+        self._rows, order = [], self.order
+        for shard in shards:
             holding, mask = shard.training.holding, shard.selections[0].rows
             gradients = shard.gradients[order.first_output : order.first_output + self.room.outputs]
             self._rows.append(
@@ -155,27 +164,28 @@ class Growth:
         self.worker.team.map(run, self.seats, cancel=lambda: cancel(barrier))
         return self.frontiers[0]
 
-    def take_step(self, picked: np.ndarray | None) -> np.ndarray:
-        table, rules, task, features = (
-            self.table,
-            self.setup.rules,
-            self.order.task,
-            (self.layout, self.cuts, self.packing),
-        )
+    def build(self, picked: np.ndarray | None) -> None:
+        """Move the frontiers on, and build the histograms of their jobs."""
+        task, features = self.order.task, (self.layout, self.cuts, self.packing)
 
         def build(seat: int) -> None:
             rows, frontier = self._rows[seat], self.frontiers[seat]
             if picked is None:
                 self._plant(seat)
             else:
-                advance(frontier, picked, rules, task.units)
-            build_step(seat, table, frontier, rows.partition, rows.bins, rows.gradients, *features, task)
-
-        def search(seat: int) -> None:
-            search_step(seat, table, sources, self.frontiers[seat], self.searchers[seat], *features, rules, task)
+                advance(frontier, picked, self.setup.rules, task.units)
+            build_step(seat, self.table, frontier, rows.partition, rows.bins, rows.gradients, *features, task)
 
         self.worker.team.map(build, self.seats)
-        jobs, sources = int(self.frontiers[0].state["jobs"][0]), len(self.seats)
+
+    def take_step(self, picked: np.ndarray | None) -> np.ndarray:
+        table, shared = self.table, (self.layout, self.cuts, self.packing, self.setup.rules, self.order.task)
+
+        def search(seat: int) -> None:
+            search_step(seat, table, sources, self.frontiers[seat], self.searchers[seat], *shared)
+
+        self.build(picked)
+        jobs, sources = int(self.frontiers[0].state["jobs"][0]), len(table.built)
         if self.worker.size > 1:
             self._sum_across_workers(jobs)
             sources = 1
@@ -185,7 +195,7 @@ class Growth:
     def _sum_across_workers(self, jobs: int) -> None:
         """Leave, in the table's first entry, the global sums of the slices that this worker searches."""
         built, root_sums = self.table.built[:, :jobs, :, : self.layout.slices[-1]], self.table.root_sums
-        if len(self.seats) > 1:
+        if len(built) > 1:
             ends = [built.shape[3] * seat // len(self.seats) for seat in range(len(self.seats) + 1)]
             self.worker.team.map(lambda seat: _add_into_first(built[..., ends[seat] : ends[seat + 1], :]), self.seats)
         edges, own_sums = self.layout.slices[self.first_searchers], root_sums.sum(axis=0)

@@ -58,7 +58,7 @@ def _mark_sample(sample: RowSample, first_row: int, chosen: np.ndarray) -> None:
 
 
 @formula
-def _size(g: float, h: float, earlier: float) -> float:
+def size_of(g: float, h: float, earlier: float) -> float:
     return min(math.sqrt(earlier * earlier + g * g + _HESSIAN_SHARE * h * h), _FLOAT32_MAX)
 
 
@@ -68,7 +68,7 @@ def _measure(gradients: np.ndarray, sizes: np.ndarray, tally: np.ndarray) -> Non
         pairs = gradients[output]
         for row in range(len(sizes)):
             earlier = np.float64(sizes[row]) if output else 0.0
-            sizes[row] = _size(np.float64(pairs[2 * row]), np.float64(pairs[2 * row + 1]), earlier)
+            sizes[row] = size_of(np.float64(pairs[2 * row]), np.float64(pairs[2 * row + 1]), earlier)
     for row in range(len(sizes)):
         bits = np.float32(sizes[row]).view(np.uint32)
         tally[np.uint32(bits >> CLASS_SHIFT), 0] += bits != 0

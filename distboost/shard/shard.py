@@ -1,5 +1,6 @@
 """One thread's share of the rows. All of it can be rebuilt, to the bit, from the data and the model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -35,9 +36,20 @@ class Part:
 
     def __init__(self, holding: Holding, outputs: int) -> None:
         self.holding = holding
-        self.margins = np.empty((outputs, holding.block.rows))
+        self._margins = np.empty((outputs, holding.block.rows))
+        self.fetch: Callable[[np.ndarray], None] | None = None  # brings the margins, while a GPU has newer ones
         self.rounds: int | None = None  # how many rounds the margins hold; None in the middle of one
         self._backup: tuple[int, np.ndarray] | None = None
+
+    @property
+    def margins(self) -> np.ndarray:
+        self.catch_up()
+        return self._margins
+
+    def catch_up(self) -> None:
+        if self.fetch is not None:
+            self.fetch(self._margins)
+            self.fetch = None
 
     def begin_change(self, backup: bool) -> None:
         """With `backup`, an unfinished round can be taken back without reading the rows again."""
@@ -102,6 +114,7 @@ class Shard:
     def scored(self, selection: int) -> ScoredRows:
         part, first_row, mask = self.selections[selection]
         whole = self._scored[selection]
+        self.parts[part].catch_up()
         if mask is None:
             return whole
         margins = self.parts[part].margins.compress(mask, axis=1)

@@ -1,0 +1,48 @@
+"""Which GPU a worker uses."""
+
+import functools
+import importlib.util
+import os
+
+from distboost.cuda.gpu import Gpu
+from distboost.errors import ParameterError
+from distboost_actors import Worker
+
+
+def gpu_of(worker: Worker, device: str) -> Gpu:
+    """`cuda:N` is that card of those that the worker sees. With plain `cuda`, workers take them in turn."""
+    # Kept, since a worker's rank can change when another is lost.
+    key = "gpu", device
+    if key not in worker.state:
+        worker.state[key] = _open(device, worker.rank)
+    return worker.state[key]
+
+
+def _open(device: str, rank: int) -> Gpu:
+    if importlib.util.find_spec("numba_cuda") is None:
+        raise ParameterError("device=cuda needs the cuda extra on every worker: pip install 'distboost[cuda]'")
+    if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0":
+        from distboost.cuda.simulator import SimulatedGpu
+
+        _ordinal(device, rank, 1)
+        return SimulatedGpu()
+    from distboost.cuda.card import count_cards
+
+    return _card(_ordinal(device, rank, count_cards()))
+
+
+def _ordinal(device: str, rank: int, count: int) -> int:
+    ordinal = int(device.partition(":")[2] or rank % count)
+    if ordinal >= count:
+        raise ParameterError(
+            f"There is no device {device}: the worker sees {count} GPU{'s' * (count > 1)}, numbered from 0. "
+            "A Ray actor sees only those that it reserved."
+        )
+    return ordinal
+
+
+@functools.cache
+def _card(ordinal: int) -> Gpu:
+    from distboost.cuda.card import Card
+
+    return Card(ordinal)

@@ -1,0 +1,158 @@
+"""Summing gradients into bins on the GPU, with integer atomics. `built` is int64[jobs, outputs, bins, 2].
+
+A block sums a *panel* of 32 byte columns in shared memory, where a column has a bank to itself. Four threads share a
+row, with eight columns each, and the eight rows of a warp go through those columns in different orders. So the
+additions of a warp never meet in a bank, whatever the data.
+
+Shared memory adds only 32 bits quickly. It has two cells for each bin: on the narrow scale the gradient and the
+hessian, and on the fine scale the low and the high half of one of them.
+"""
+
+import functools
+
+import numpy as np
+from numba import int32
+
+from distboost.cuda.gpu import Array
+from distboost.cuda.language import Kernel, cuda, gpu_kernel
+from distboost.cuda.partition import LINE, range_of
+from distboost.cuda.rows import Bins
+from distboost.tree.layout import BYTE_CODES
+from distboost.tree.task import NARROW_RUN
+
+PANEL = 32
+UNUSED = -1  # in place of a column's offset
+_CELLS = PANEL * BYTE_CODES
+_THREADS = 512
+# Narrow sums that have passed an eighth of their range move to global memory, which leaves room for this many rows.
+_SPILL_ROWS, _LARGE = (NARROW_RUN + 1) // 8 * 7, 2**28
+_JOB_ROWS = 1024  # as much work as it is to move a block's sums to global memory
+
+
+@gpu_kernel()
+def copy_to_rows(byte_columns: Array, words: Array) -> None:
+    """Fill uint64[rows, 4 * panels]."""
+    for row in range(cuda.grid(1), len(words), cuda.gridsize(1)):
+        for word in range(words.shape[1]):
+            bits = np.uint64(0)
+            for column in range(8 * word, min(8 * word + 8, len(byte_columns))):
+                bits |= np.uint64(byte_columns[column, row]) << np.uint64(8 * (column & 7))
+            words[row, word] = bits
+
+
+@functools.cache
+def byte_kernel(narrow: bool) -> Kernel:
+    def add_bytes(plan: Array, order: Array, words: Array, amounts: Array, offsets: Array, built: Array) -> None:
+        """The jobs' rows are cut into equal shares, and a block takes one share of one panel and line of `amounts`."""
+        cells, panels = cuda.shared.array(0, int32), words.shape[1] // 4
+        kinds, work = panels * len(amounts), 0
+        for job in range(len(plan)):
+            start, stop = range_of(plan, job)
+            work += stop - start + _JOB_ROWS
+        shares = max(cuda.gridDim.x // kinds, 1)
+        share = max((work + shares - 1) // shares, 2 * _JOB_ROWS)
+        for item in range(cuda.blockIdx.x, shares * kinds, cuda.gridDim.x):
+            panel, line, skip = item % panels, item % kinds // panels, item // kinds * share
+            places = offsets[PANEL * panel : PANEL * panel + PANEL]
+            for cell in range(cuda.threadIdx.x, 2 * _CELLS, cuda.blockDim.x):
+                cells[np.uint32(cell)] = 0
+            cuda.syncthreads()
+            for job in range(len(plan)):
+                start, stop = range_of(plan, job)
+                first, last = start + max(skip, 0), min(stop, start + skip + share)
+                if first < last:
+                    rows, histogram = order[plan[job, LINE]][first:last], built[job, line if narrow else line >> 1]
+                    _add_rows(rows, words, panel, amounts[line], cells, places, histogram, narrow, line & 1)
+                skip -= stop - start + _JOB_ROWS
+
+    return Kernel(add_bytes, _THREADS, 8 * _CELLS)
+
+
+def _add_rows(
+    rows: Array,
+    words: Array,
+    panel: int,
+    amounts: Array,
+    cells: Array,
+    offsets: Array,
+    histogram: Array,
+    narrow: bool,
+    half: int,
+) -> None:
+    thread, step, final = cuda.threadIdx.x, cuda.blockDim.x >> 2, len(rows) - 1
+    quarter, at = thread & 3, thread >> 2
+    position, turn = np.uint32(4 * panel + quarter), at & 7
+    # A row's number is loaded two turns before its use, and its values one turn before.
+    row, coming = rows[np.uint32(min(at, final))], rows[np.uint32(min(at + step, final))]
+    word, amount = words[row, position], amounts[row]
+    for done in range(0, len(rows), _SPILL_ROWS):
+        stop = min(done + _SPILL_ROWS, len(rows))
+        while at < stop:
+            row, coming = coming, rows[np.uint32(min(at + 2 * step, final))]
+            next_word, next_amount = words[row, position], amounts[row]
+            if 8 * quarter < len(offsets):
+                _add_word(cells, word, amount, quarter, turn, narrow)
+            word, amount, at = next_word, next_amount, at + step
+        if narrow and stop < len(rows):
+            _move_sums(cells, offsets, histogram, narrow, half, _LARGE)
+    _move_sums(cells, offsets, histogram, narrow, half, 1)
+
+
+def _add_word(cells: Array, word: np.uint64, amount: int, quarter: int, turn: int, narrow: bool) -> None:
+    low, high = np.int32(amount), np.int32(amount >> 32)
+    for i in range(8):
+        byte = i ^ turn
+        code = np.int64((word >> np.uint64(8 * byte)) & np.uint64(255))
+        cell = (code * PANEL + 8 * quarter + byte) & (_CELLS - 1)
+        before = cuda.atomic.add(cells, cell, low)
+        carry = not narrow and np.uint32(before + low) < np.uint32(low)
+        cuda.atomic.add(cells, _CELLS + cell, np.int32(high + np.int32(carry)))
+
+
+def _move_sums(cells: Array, offsets: Array, histogram: Array, narrow: bool, half: int, least: int) -> None:
+    """Move the sums of bins with a cell of at least this size. Two threads take a column, for whole memory sectors."""
+    thread, threads = cuda.threadIdx.x, cuda.blockDim.x
+    cuda.syncthreads()
+    for lane in range(thread & 63, 2 * len(offsets), min(threads, 64)):
+        offset = offsets[lane >> 1]
+        for code in range(2 * (thread >> 6) + (lane & 1), BYTE_CODES, 2 * max(threads >> 6, 1)):
+            cell = (code * PANEL + (lane >> 1)) & (_CELLS - 1)
+            low, high = np.int64(cells[cell]), np.int64(cells[_CELLS + cell])
+            if offset != UNUSED and max(abs(low), abs(high)) >= least:
+                cells[cell] = cells[_CELLS + cell] = 0
+                if narrow:
+                    cuda.atomic.add(histogram, (offset + code, 0), low)
+                    cuda.atomic.add(histogram, (offset + code, 1), high)
+                else:
+                    cuda.atomic.add(histogram, (offset + code, half), (high << 32) | (low & 0xFFFFFFFF))
+    cuda.syncthreads()
+
+
+@gpu_kernel()
+def add_others(plan: Array, order: Array, bins: Bins, amounts: Array, places: tuple[Array, ...], built: Array) -> None:
+    """Wide and sparse columns have too many bins for shared memory, so they are summed where they belong."""
+    (_, wide_columns, starts, columns, codes), (wide_offsets, sparse_offsets, missing) = bins, places
+    for job in range(len(plan)):
+        start, stop = range_of(plan, job)
+        for at in range(start + cuda.grid(1), stop, cuda.gridsize(1)):
+            row = np.int64(order[plan[job, LINE], at])
+            for output in range(built.shape[1]):
+                histogram, pair = built[job, output], _pair_of(amounts, len(amounts) == built.shape[1], output, row)
+                for column in range(len(wide_columns)):
+                    if wide_offsets[column] != UNUSED:
+                        _add_pair(histogram, wide_offsets[column] + wide_columns[column, row], pair)
+                if len(starts):
+                    for entry in range(starts[row], starts[row + 1]):
+                        sparse = columns[entry]
+                        _add_pair(histogram, sparse_offsets[sparse] + np.int64(codes[entry] ^ missing[sparse]), pair)
+
+
+def _pair_of(amounts: Array, narrow: bool, output: int, row: int) -> tuple[int, int]:
+    if narrow:
+        return np.int64(np.int32(amounts[output, row])), amounts[output, row] >> 32
+    return amounts[2 * output, row], amounts[2 * output + 1, row]
+
+
+def _add_pair(histogram: Array, position: int, pair: tuple[int, int]) -> None:
+    cuda.atomic.add(histogram, (position, 0), pair[0])
+    cuda.atomic.add(histogram, (position, 1), pair[1])

@@ -1,0 +1,97 @@
+"""The rows of a worker's shards, laid end to end on its GPU."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from distboost.cuda.gpu import Array, Gpu, Workspace
+from distboost.data.batch import starts_of
+from distboost.data.binned import BYTE, SPARSE
+from distboost.errors import DataError
+from distboost.shard.shard import Holding, Shard
+from distboost.tree.layout import BYTE_CODES
+
+# Byte columns, wide columns, and the sparse store by row: int64 starts, uint32 columns and uint16 codes. A sparse code
+# is the bin XOR the missing one.
+Bins = tuple[Array, Array, Array, Array, Array]
+
+_MOST_ROWS = 2**32 - 1
+
+
+class Rows:
+    """One data set's bins. Like the holdings, it is shared by the runs on that data, and so is its workspace."""
+
+    def __init__(self, gpu: Gpu, holdings: Sequence[Holding]) -> None:
+        self.gpu, self.space = gpu, Workspace(gpu)
+        self.cuts, self.packing = holdings[0].cuts, holdings[0].packing
+        self.starts: list[int] = starts_of([holding.block.rows for holding in holdings]).tolist()
+        self.count = self.starts[-1]
+        if self.count > _MOST_ROWS:
+            raise DataError(f"A GPU takes at most {_MOST_ROWS:,} rows, not {self.count:,}. Use more workers.")
+        most_bins = int(np.diff(self.cuts.starts)[self.packing.store != BYTE].max(initial=0))
+        self.route_width = 1 + max(BYTE_CODES, 1 << (most_bins + 1).bit_length()) // 64  # see `routes`
+        # After a loss, a worker's shards need not be neighbours.
+        shifts = np.array([holding.block.first_row for holding in holdings]) - self.starts[:-1]
+        breaks = np.flatnonzero(np.diff(shifts, prepend=shifts[0] - 1))
+        self.numbering = gpu.copy_of(np.stack([np.take(self.starts, breaks), shifts[breaks]], axis=1))
+        self.load(holdings)
+
+    def load(self, holdings: Sequence[Holding]) -> None:
+        """Copy the bins, as they are now."""
+        stores = [holding.binned.bins for holding in holdings]
+        dense = (
+            self.join([bins.byte_columns for bins in stores], "byte columns"),
+            self.join([bins.wide_columns for bins in stores], "wide columns"),
+        )
+        self.bins: Bins = (*dense, *self._sparse_store(holdings))
+        self.words: Array | None = None  # the byte columns by row, once histograms have needed them
+
+    def join(self, pieces: Sequence[np.ndarray], name: str | None = None) -> Array:
+        """The shards' arrays of one or two dimensions, joined along the last. With a name, it is in the workspace."""
+        starts, first = starts_of([piece.shape[-1] for piece in pieces]).tolist(), pieces[0]
+        shape = (*first.shape[:-1], starts[-1])
+        joined = self.gpu.empty(shape, first.dtype) if name is None else self.space.array(name, shape, first.dtype)
+        for number, line in enumerate(joined if first.ndim == 2 else [joined]):
+            for piece, start, stop in zip(pieces, starts, starts[1:], strict=False):
+                self.gpu.upload(line[start:stop], piece[number] if first.ndim == 2 else piece)
+        return joined
+
+    def join_optional(self, pieces: Sequence[np.ndarray | None], dtype: type, name: str | None = None) -> Array:
+        """An empty array if the shards have none."""
+        present = [piece for piece in pieces if piece is not None]
+        return self.join(present, name) if present else self.gpu.empty((0,), dtype)
+
+    def join_gradients(self, shards: Sequence[Shard], outputs: slice) -> Array:
+        pairs = [shard.gradients[outputs] for shard in shards]
+        return self.join([each.reshape(len(each), -1) for each in pairs], "gradients")
+
+    def _sparse_store(self, holdings: Sequence[Holding]) -> tuple[Array, Array, Array]:
+        missing = np.diff(self.cuts.starts)[self.packing.store == SPARSE].astype(np.uint16)
+        lengths, columns, codes = zip(*(_entries_by_row(holding, missing) for holding in holdings), strict=True)
+        starts = starts_of(np.concatenate(lengths)) if len(missing) else np.zeros(0, np.int64)
+        return self.space.copy_of("starts", starts), self.join(columns, "columns"), self.join(codes, "codes")
+
+
+def rows_of(gpu: Gpu, holdings: Sequence[Holding]) -> Rows:
+    rows = holdings[0].scratch.get("gpu rows")
+    if rows is None or rows.gpu is not gpu or len(rows.starts) != len(holdings) + 1:
+        rows = holdings[0].scratch["gpu rows"] = Rows(gpu, holdings)
+    elif holdings[0].scratch.get("bins change"):
+        rows.load(holdings)
+    return rows
+
+
+def row_number(numbering: Array, row: int) -> int:
+    """On the GPU: a row's place in the whole data set."""
+    run = len(numbering) - 1
+    while numbering[run, 0] > row:
+        run -= 1
+    return row + numbering[run, 1]
+
+
+def _entries_by_row(holding: Holding, missing: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    bins = holding.binned.bins
+    order = bins.column_rows.argsort(kind="stable")
+    columns = np.repeat(np.arange(len(missing), dtype=np.uint32), np.diff(bins.column_starts))[order]
+    lengths = np.bincount(bins.column_rows, minlength=holding.block.rows if len(missing) else 0)
+    return lengths, columns, bins.column_bins[order] ^ missing[columns]
