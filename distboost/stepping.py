@@ -92,8 +92,8 @@ class Stepper:
     def _circumstances(self, model: Model, train: DMatrix) -> tuple[list[Any], tuple[Any, ...]]:
         """What a run cannot follow when it changes. A matrix's setters replace its `inputs`."""
         objects = [model, train.feature_weights, *(matrix.inputs for matrix in (train, *self._evals))]
-        bins = bins_to_load(model.params)
-        return objects, (len(objects), self._custom, model.rounds, model.base_score.tobytes(), bins, model.params.device)
+        loading = bins_to_load(model.params), model.params.device
+        return objects, (len(objects), self._custom, model.rounds, model.base_score.tobytes(), loading)
 
 
 def _check_matrices(matrices: Sequence[Any]) -> None:

@@ -47,7 +47,7 @@ def machine_code(kernel: Kernel, signature: Signature, capability: Capability) -
     modules = frozenset({__name__, *(part.__module__ for part in (function, *held) if inspect.isfunction(part))})
     variant = [(part.__module__, part.__name__) if inspect.isfunction(part) else part for part in held]
     stamp = jit._fingerprint(modules, Path(inspect.getfile(function)))
-    key = repr((stamp, function.__qualname__, variant, signature, capability, metadata.version("numba-cuda")))
+    key = repr((stamp, function.__qualname__, variant, kernel[1:], signature, capability, metadata.version("numba-cuda")))
     path = jit.cache_directory() / f"{function.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.cubin"
     with filelock.FileLock(path.with_suffix(".lock")):
         if not path.exists():
@@ -68,7 +68,7 @@ def make_ptx(kernel: Kernel, signature: Signature, capability: Capability) -> st
             device=False,
             cc=capability,
             abi="numba",
-            launch_bounds=kernel.threads,
+            launch_bounds=(kernel.threads, kernel.blocks),
         )
         library._nvvm_options.update(_ARITHMETIC)
         return library.get_asm_str(capability).replace(library._entry_name, ENTRY.decode())

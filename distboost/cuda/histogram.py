@@ -65,7 +65,7 @@ def byte_kernel(narrow: bool) -> Kernel:
                     _add_rows(rows, words, panel, amounts[line], cells, places, histogram, narrow, line & 1)
                 skip -= stop - start + _JOB_ROWS
 
-    return Kernel(add_bytes, _THREADS, 8 * _CELLS)
+    return Kernel(add_bytes, _THREADS, 8 * _CELLS, blocks=2)
 
 
 def _add_rows(

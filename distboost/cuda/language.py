@@ -29,7 +29,8 @@ class Kernel(NamedTuple):
     function: Callable[..., None]
     threads: int = 256  # in a block
     shared_bytes: int = 0
+    blocks: int = 4  # that a multiprocessor should have registers for
 
 
-def gpu_kernel(threads: int = 256, shared_bytes: int = 0) -> Callable[[Callable[..., None]], Kernel]:
-    return lambda function: Kernel(function, threads, shared_bytes)
+def gpu_kernel(**options: int) -> Callable[[Callable[..., None]], Kernel]:
+    return lambda function: Kernel(function, **options)

@@ -103,7 +103,7 @@ def fix_gradients(
     cuda.atomic.add(sums, (1, cuda.grid(1) % SLOTS), total_h)
 
 
-@gpu_kernel(_THREADS, 4 * (_COUNTERS + _THREADS * _BATCH))
+@gpu_kernel(threads=_THREADS, shared_bytes=4 * (_COUNTERS + _THREADS * _BATCH))
 def divide(plan: Array, bins: Bins, order: Array) -> None:
     """Apply the plan's splits. The blocks take the tiles of all the parents' rows in turn."""
     shared, size = cuda.shared.array(0, uint32), cuda.blockDim.x * _BATCH

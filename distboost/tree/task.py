@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distboost.jit import formula
+from distboost.jit import formula, signed
 
 _SUM_BITS = 62
 _LEAST_GAIN = 1e-6
@@ -50,7 +50,7 @@ def make_task(largest: np.ndarray, rows: int, column_key: np.uint64, typical: np
 
 @formula
 def fixed_gradient(gradient: float, scale: float) -> int:
-    return int(np.floor(gradient * scale + 0.5))
+    return signed(math.floor(gradient * scale + 0.5))  # a float on the GPU, which has no np.floor
 
 
 @formula
