@@ -46,7 +46,7 @@ def tune(data, workers, stages=STAGES, most_rounds=1000):
 
 
 if __name__ == "__main__":
-    flights = db.DMatrix(load_flights(), label=LABEL)
+    flights = db.DMatrix(load_flights()[::10], label=LABEL)  # a tenth, for a quick search
     with db.Workers("threads") as workers:  # or "processes", or "ray"
         params, rounds, _ = tune(flights, workers)
         model = db.train(params, flights, rounds, workers=workers)

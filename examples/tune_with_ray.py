@@ -28,19 +28,19 @@ class ReportToTune(db.callback.TrainingCallback):
         return False
 
 
-def trial(params, path, label, rounds, actors):
+def trial(params, path, label, rounds, actors, threads):
     train, valid = db.DMatrix(path, label=label).holdout(0.2)
-    with db.Workers("ray", count=actors, threads=1) as workers:
+    with db.Workers("ray", count=actors, threads=threads) as workers:
         watching = {"evals": [(valid, "valid")], "verbose_eval": False, "callbacks": [ReportToTune()]}
         db.train(params, train, rounds, workers=workers, **watching)
 
 
-def search(path, label, folder, space=SPACE, trials=12, rounds=200, actors=1):
+def search(path, label, folder, space=SPACE, trials=12, rounds=200, actors=1, threads=1):
     """`path` must be readable, and `folder` writable, on every node."""
-    # A trial starts only once it holds a CPU for each of its actors, so trials can never starve one another. The
+    # A trial starts only once it holds the CPUs of all its actors, so trials can never starve one another. The
     # first bundle is for the trial's own process, which mostly waits.
-    resources = tune.PlacementGroupFactory([{"CPU": 0}] + [{"CPU": 1}] * actors)
-    trainable = tune.with_parameters(trial, path=str(path), label=label, rounds=rounds, actors=actors)
+    resources = tune.PlacementGroupFactory([{"CPU": 0}] + [{"CPU": threads}] * actors)
+    trainable = tune.with_parameters(trial, path=str(path), label=label, rounds=rounds, actors=actors, threads=threads)
     scheduler = ASHAScheduler(max_t=rounds, grace_period=max(rounds // 10, 1), reduction_factor=2)
     return tune.Tuner(
         tune.with_resources(trainable, resources),

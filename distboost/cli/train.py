@@ -1,7 +1,6 @@
 """`distboost train`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import click
 
@@ -11,7 +10,8 @@ from distboost.cli import sections
 from distboost.cli.command import Command, Section, Values, option
 from distboost.cli.config import config_option, config_path
 from distboost.cli.inputs import describe_data, make_workers, read_params
-from distboost.cli.printing import count, echo, show
+from distboost.cli.outcome import failure_summarised, show_outcome
+from distboost.cli.printing import show
 from distboost.cli.program import is_hushed
 from distboost.cli.values import COUNT, DURATION, Assignment
 
@@ -84,25 +84,32 @@ def train(
     """
     if as_json and "verbose_eval" in run:
         raise click.UsageError("--print-every would mix its lines into the JSON. Use --log for each round's metrics.")
-    given = read_params(params)
-    if output is None and not dry_run:
-        raise click.UsageError("Missing option '--output' / '-o'.")
-    matrix, sets = _data_sets(data, evals, valid_fraction, reading)
-    if early_stopping_rounds and not sets:
+    if early_stopping_rounds and not (evals or valid_fraction):
         raise click.UsageError("--early-stopping-rounds needs something to watch: add --eval or --valid-fraction.")
-    with make_workers(cluster, given) as workers:
-        if output is None or dry_run:
-            from distboost.cli.preview import preview, show_preview
+    if dry_run:
+        from distboost.cli.preview import preview, show_preview
 
-            show(preview(matrix, sets, given, workers, run.get("xgb_model")), show_preview, as_json)
-            return
+        given = read_params(params)
+        with make_workers(cluster, given) as workers:
+            found = preview(*_data_sets(data, evals, valid_fraction, reading), given, workers, run.get("xgb_model"))
+        return show(found, show_preview, as_json)
+    if output is None:
+        raise click.UsageError("Missing option '--output' / '-o'.")
+
+    with failure_summarised(run.get("summary_file")):
+        given = read_params(params)
+        workers = make_workers(cluster, given)
+        matrix, sets = _data_sets(data, evals, valid_fraction, reading)
         _check_destinations(output, run, [matrix, *sets.values()])
-        stopping = [db.callback.EarlyStopping(early_stopping_rounds, save_best=True)] if early_stopping_rounds else []
-        summary: dict[str, Any] = {}
-        watching: Values = {"verbose_eval": False, "progress": not is_hushed(), "summary": summary}
+    stopping = [db.callback.EarlyStopping(early_stopping_rounds, save_best=True)] if early_stopping_rounds else []
+    summary: Values = {}
+    watching: Values = {"verbose_eval": False, "progress": not is_hushed(), "summary": summary}
+    with workers:
         model = db.train(given, matrix, rounds, evals=sets, callbacks=stopping, workers=workers, **watching | run)
-        model.save_model(output)
-    show(summary | {"output": files.shown(output), "output_rounds": model.num_boosted_rounds()}, _show_outcome, as_json)
+        with failure_summarised(run.get("summary_file")):
+            model.save_model(output)
+    summary |= {"output": files.shown(output), "output_rounds": model.num_boosted_rounds()}
+    return show(summary, show_outcome, as_json)
 
 
 def _data_sets(
@@ -133,13 +140,3 @@ def _check_destinations(output: str, run: Values, matrices: "list[db.DMatrix]") 
         for path in filter(None, [*outputs.values(), *inputs]):
             if series.holds(path):
                 raise click.UsageError(f"{files.shown(path)} would also be a checkpoint: choose another --save-name.")
-
-
-def _show_outcome(outcome: Values) -> None:
-    rounds, kept = outcome["rounds"], outcome["output_rounds"]
-    reason = {"early_stopping": "Stopped early", "max_time": "Reached --max-time"}.get(outcome["stopped"], "Finished")
-    echo(f"{reason} after {count(rounds, 'round')}.")
-    for name, metrics in outcome["best_metrics" if kept < rounds else "metrics"].items():
-        echo("  ".join(f"{name}-{metric}: {value:.6g}" for metric, value in metrics.items()))
-    saved = f"the {count(kept, 'round')} up to the best" if kept < rounds else "the model"
-    echo(f"Saved {saved} to {outcome['output']}")

@@ -81,6 +81,15 @@ def test_checkpoints_resume_continue_and_are_protected(run, refused, folder):
     assert [path.name for path in (folder / "run").iterdir()] == ["m_02.ubj"]
 
 
+def test_a_failure_before_training_replaces_the_last_runs_summary(run, refused, folder):
+    line = f"{TO_MODEL} --rounds 1 --summary summary.json"
+    run(line)
+    (folder / "train.csv").unlink()
+    message = refused(line)
+    summary = json.loads((folder / "summary.json").read_text())
+    assert (summary["stopped"], f"Error: {summary['error']}") == ("failed", message)
+
+
 def test_max_time_ends_with_a_model(run):
     assert "Reached --max-time" in run(f"{TO_MODEL} --rounds 1000000 --max-time 0.01s").stdout
     assert db.Booster(model_file="model.json").num_boosted_rounds() >= 1

@@ -4,9 +4,11 @@ import importlib
 from pathlib import Path
 
 import pytest
+import ray
 from pyarrow import parquet
 
 import distboost as db
+from distboost.engine import loading
 from tests.samples import mixed_table
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -31,8 +33,6 @@ def test_the_demo_can_run_twice(example, ray_workers, tmp_path, capsys):
 
 
 def test_the_recipe_bins_once_and_picks_the_better_choices(example, monkeypatch):
-    from distboost.engine import loading
-
     plans, plan = [], loading.plan_binning
     monkeypatch.setattr(loading, "plan_binning", lambda *args: plans.append(args) or plan(*args))
     data = db.DMatrix(mixed_table(900), label="positive", drop="y")
@@ -46,15 +46,14 @@ def test_the_recipe_bins_once_and_picks_the_better_choices(example, monkeypatch)
 
 
 def test_tune_stops_a_poor_trial_and_runs_trials_that_each_need_every_cpu(example, ray_workers, tmp_path):
-    import ray
-
     ray_workers.group()
     search = example("tune_with_ray")
     ray.cloudpickle.register_pickle_by_value(search)  # as a script is; Ray's workers cannot import the examples
     parquet.write_table(mixed_table(900).drop_columns("y"), tmp_path / "rows.parquet")
     space = {"objective": "binary:logistic", "eval_metric": "auc", "max_depth": ray.tune.grid_search([5, 1])}
-    actors = int(ray.cluster_resources()["CPU"])
-    results = search.search(tmp_path / "rows.parquet", "positive", tmp_path, space, trials=1, rounds=10, actors=actors)
+    cpus = int(ray.cluster_resources()["CPU"])
+    size = {"actors": min(cpus, 2), "threads": max(cpus // 2, 1)}
+    results = search.search(tmp_path / "rows.parquet", "positive", tmp_path, space, trials=1, rounds=10, **size)
     rounds = {result.config["max_depth"]: result.metrics["training_iteration"] for result in results}
     assert not results.errors
     assert rounds[1] < rounds[5] == 10
