@@ -164,22 +164,18 @@ log.addFilter(_SayCompilingOnce())
 
 @functools.cache
 def cache_directory() -> Path:
-    """`NUMBA_CACHE_DIR` or the user's cache folder; if that is read-only, a folder that ends with the process."""
-    path = (
-        Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir())
-        / "distboost"
-        / f"numba-{numba.__version__}"
-    )
+    """In `NUMBA_CACHE_DIR` or the user's cache folder or, if that is read-only, in the temporary folder."""
+    path = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir()) / "distboost"
     try:
         path.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
     except OSError:
-        import atexit
-        import shutil
-
-        path = Path(tempfile.mkdtemp(prefix="distboost-"))
-        atexit.register(shutil.rmtree, path, ignore_errors=True)
-    return path
+        path = Path(tempfile.gettempdir()) / f"distboost-{os.getuid()}"
+        path.mkdir(mode=0o700, exist_ok=True)
+        # The cache holds code, so one that another user could have written is not used.
+        if (status := path.lstat()).st_uid != os.getuid() or status.st_mode & 0o077:
+            path = Path(tempfile.mkdtemp(prefix="distboost-"))
+    return path / f"numba-{numba.__version__}"
 
 
 @functools.cache

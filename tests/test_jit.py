@@ -21,7 +21,7 @@ def run(folder, answer, cache):
     shutil.copy(Path(distboost.__file__).with_name("jit.py"), package)
     for name, text in {"__init__": "", "caller": KERNEL, "callee": CALLEE.format(answer)}.items():
         (package / f"{name}.py").write_text(text)
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache), "TMPDIR": str(folder.parent)}
     return subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=folder, env=environment, text=True).split()
 
 
@@ -34,3 +34,4 @@ def test_the_cache_follows_the_source_and_not_its_path(tmp_path):
 def test_a_cache_that_cannot_be_written_is_no_error(tmp_path):
     (tmp_path / "file").touch()
     assert run(tmp_path / "code", 1, tmp_path / "file" / "cache") == ["1", "1"]
+    assert run(tmp_path / "again", 1, tmp_path / "file" / "cache") == ["1", "0"]

@@ -9,6 +9,7 @@ from distboost.data.spread import ScoredRows, Spread
 from distboost.engine.sets import RowSet
 from distboost.errors import DataError, ModelError, ParameterError
 from distboost.metrics.base import Metric
+from distboost.model.format import MAX_OUTPUTS
 from distboost.model.model import Model
 from distboost.objectives.base import Objective
 from distboost.params import Params
@@ -49,8 +50,10 @@ def check_continuation(model: Model, params: Params, outputs: int) -> None:
 def count_outputs(objective: Objective, label_columns: int, custom: bool) -> int:
     params, outputs = objective.params, objective.outputs(max(label_columns, 1))
     if custom:
-        return max(outputs, params.num_class, params.num_target)
-    if params.num_target not in (0, outputs) and not (params.num_target == 1 and params.num_class):
+        outputs = max(outputs, params.num_class, params.num_target)
+    if outputs > MAX_OUTPUTS:
+        raise ParameterError(f"The model would have {outputs:,} classes or outputs, and the limit is {MAX_OUTPUTS:,}.")
+    if not custom and params.num_target not in (0, outputs) and not (params.num_target == 1 and params.num_class):
         raise ParameterError(f"num_target is {params.num_target}, but the labels and objective make {outputs} outputs.")
     return outputs
 

@@ -73,3 +73,8 @@ def test_text_labels_choose_the_objective(names, shape):
 def test_many_text_labels_are_not_regressed_on():
     with pytest.raises(db.ParameterError, match="text with 3 classes"):
         db.train({"objective": "reg:squarederror"}, db.DMatrix(pa.table({"x": [1, 2, 3], "y": list("abc")}), label="y"))
+
+
+def test_more_outputs_than_a_file_may_hold():
+    with pytest.raises(db.ParameterError, match="100,001 classes"):
+        db.train({"objective": "multi:softprob", "num_class": 100_001}, db.DMatrix([[0], [1]], [0, 1]))
