@@ -2,9 +2,9 @@
 
     python benchmarks/saving.py [--rows 1000000] [--rounds 5000] [--folder PATH] [--no-baseline]
 
-"Held up" is the time that the boosting loop spent on snapshots and on waiting for the writer. "Writer CPU" is what
-the background thread took, which costs wall time only as far as all cores are busy. Both hold on a noisy machine;
-the difference from a run without checkpoints needs a quiet one.
+"Held up" is the time that the boosting loop spent on snapshots and on waiting for the writer. "Writer CPU" is the
+background thread's share of all CPU time, which is what it costs in wall time when every core is busy. That share
+holds on a noisy machine; the difference from a run without checkpoints needs a quiet one.
 """
 
 import argparse
@@ -23,7 +23,7 @@ PARAMS = {"objective": "binary:logistic", "max_depth": 6, "eta": 0.02}
 
 
 def timed_saves(train) -> np.ndarray:
-    """For each periodic save: the clock, the seconds held up and the writer's CPU seconds, all so far."""
+    """For each periodic save: the seconds so far on the clock, held up, on all CPUs, and on the writer's."""
     marks, writer_seconds = [], 0.0
     write, after_iteration = Store.write, Saver.after_iteration
 
@@ -37,7 +37,7 @@ def timed_saves(train) -> np.ndarray:
     def marking(saver, model, epoch, evals_log):
         after_iteration(saver, model, epoch, evals_log)
         if (epoch + 1) % 10 == 0:
-            marks.append((time.perf_counter(), saver.seconds, writer_seconds))
+            marks.append((time.perf_counter(), saver.seconds, time.process_time(), writer_seconds))
 
     with patch.object(Store, "write", timed_write), patch.object(Saver, "after_iteration", marking):
         train()
@@ -71,8 +71,8 @@ def main() -> None:
         print(f"{options.rows:,} x 28, {options.rounds:,} trees, last checkpoint {path.stat().st_size / 1e6:.1f} MB\n")
         print("| Rounds | Seconds | Held up | Writer CPU |\n|---|---|---|---|")
         for name, first in (("all", 0), ("last tenth", len(marks) * 9 // 10 - 1)):
-            seconds, held_up, writer = marks[-1] - marks[first]
-            print(f"| {name} | {seconds:.1f} | {held_up / seconds:.2%} | {writer / seconds:.2%} |")
+            seconds, held_up, cpu, writer = marks[-1] - marks[first]
+            print(f"| {name} | {seconds:.1f} | {held_up / seconds:.2%} | {writer / cpu:.2%} |")
         if not options.no_baseline:
             train()
             print(

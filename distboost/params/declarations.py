@@ -89,7 +89,9 @@ class Declared:
         "Computed on each evaluation set after each round. The default is the objective's own.",
     )
     disable_default_eval_metric: bool = _declare(False, FLAG, "Leaves out the objective's own metric.")
-    num_class: int = _declare(0, integer(0), "The number of classes of a multi: objective; 0 takes it from the labels.")
+    num_class: int = _declare(
+        0, integer(0), "The number of classes of a multi: objective; 0 takes it from text labels."
+    )
     num_target: int = _declare(0, integer(0), "The number of outputs; 0 takes it from the label's columns.")
     num_feature: int = _declare(0, integer(0), "If not 0, the data must have this many features.", learning=False)
     seed: int = _declare(0, integer(-(2**63), 2**63 - 1), "Seeds all sampling.", alias="random_state")
