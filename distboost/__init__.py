@@ -9,8 +9,10 @@ from distboost.version import __version__
 # Loaded on first use, so that the command's help does not wait for numba, and the extras stay optional.
 _MODULES = {
     "booster": ["Booster"],
+    "config": ["config_context", "get_config", "set_config"],
+    "core": ["XGBoostError"],
     "cross_validation": ["cv"],
-    "data.matrix": ["DMatrix", "QuantileDMatrix"],
+    "data.matrix": ["DMatrix", "DataIter", "QuantileDMatrix"],
     "engine.custom": ["row_wise"],
     "plotting": ["plot_importance", "plot_learning_curves", "plot_tree", "to_graphviz"],
     "scoring": ["evaluate", "predict_to_file"],
@@ -32,18 +34,21 @@ __all__ = [
     "QuantileDMatrix",
     "Workers",
     "__version__",
+    "config_context",
     "cv",
     "evaluate",
+    "get_config",
     "predict_to_file",
     "row_wise",
+    "set_config",
     "train",
     "xgboost",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "callback":
-        return importlib.import_module("distboost.callback")
+    if name == "callback" or name in _MODULES:
+        return importlib.import_module(f"distboost.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'distboost' has no attribute {name!r}")
     return getattr(importlib.import_module(f"distboost.{_HOMES[name]}"), name)
@@ -55,6 +60,7 @@ def __dir__() -> list[str]:
 
 if TYPE_CHECKING:
     from distboost.booster import Booster
+    from distboost.config import config_context, get_config, set_config
     from distboost.cross_validation import cv
     from distboost.data.matrix import DMatrix, QuantileDMatrix
     from distboost.engine.custom import row_wise

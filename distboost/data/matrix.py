@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import xxhash
@@ -16,7 +16,7 @@ from distboost.data.queries import Queries, Runs, runs_of_ids, runs_of_sizes
 from distboost.data.request import ROLE_KEYWORDS, ColumnKey, FileOptions, Request, listed
 from distboost.data.schema import Schema
 from distboost.data.selection import Holdout
-from distboost.data.sources.opening import open_source, split_uri
+from distboost.data.sources.opening import NO_ITERATOR, open_source, split_uri
 from distboost.errors import DataError, ParameterError
 
 Columns = ColumnKey | Sequence[ColumnKey]
@@ -90,6 +90,7 @@ class DMatrix:
         )
         self._feature_weights: np.ndarray | None = None
         self._content_key: str | None = None
+        self._trained_max_bin: int | None = None
         self._become(Inputs(open_source(data, request.files), request, {}))
         self.set_info(
             label=in_uri.get("label_column") if label is None else label,
@@ -195,6 +196,18 @@ class DMatrix:
         dataset = self._features()
         return to_scipy(dataset.blocks(1)[0], dataset.schema.feature_count)
 
+    def get_quantile_cut(self) -> tuple[np.ndarray, np.ndarray]:
+        """`(starts, values)`: the cuts of feature f are `values[starts[f]:starts[f + 1]]`.
+
+        They are found anew, in this process, for the `max_bin` that the matrix was last trained with.
+        """
+        return self._cuts(self._trained_max_bin)
+
+    def save_binary(self, fname: Any, silent: bool = True) -> NoReturn:
+        raise DataError(
+            "A DMatrix has no file format of its own. Write the rows as Parquet or Arrow, and pass that path."
+        )
+
     def num_row(self) -> int:
         rows = self._known_rows()
         return self._describe().rows if rows is None else rows
@@ -272,6 +285,7 @@ class DMatrix:
 
     def check_trainable(self, max_bin: int) -> None:
         """Refuse to be a training set with this many bins, if the matrix was made for something else."""
+        self._trained_max_bin = max_bin
 
     def content_key(self) -> str:
         """A string that changes when the rows, their targets or the way they are read do. Files go by size and time."""
@@ -336,6 +350,11 @@ class DMatrix:
             self._known["features"] = describe_inputs(replace(self.inputs, request=request))
         return self._known["features"]
 
+    def _cuts(self, max_bin: int | None) -> tuple[np.ndarray, np.ndarray]:
+        from distboost.data.binning.export import list_cuts  # imports numba
+
+        return list_cuts(describe_inputs(self.inputs), max_bin)
+
     def _read_targets(self) -> Targets:
         if "targets" not in self._known:
             self._known["targets"] = self._describe(regroup=False).read_targets()
@@ -360,6 +379,9 @@ class QuantileDMatrix(DMatrix):
         self.max_bin = max_bin
         self.ref = ref
 
+    def get_quantile_cut(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._cuts(self.max_bin or self._trained_max_bin) if self.ref is None else self.ref.get_quantile_cut()
+
     def check_trainable(self, max_bin: int) -> None:
         if self.ref is not None:
             raise ParameterError(
@@ -370,6 +392,14 @@ class QuantileDMatrix(DMatrix):
                 f"The QuantileDMatrix has max_bin={self.max_bin}, but the parameters have max_bin={max_bin}. "
                 "Give both the same value."
             )
+        super().check_trainable(max_bin)
+
+
+class DataIter:
+    """XGBoost's base class for data in batches, which is here only to say what to do instead."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        raise DataError(f"DataIter is not supported. {NO_ITERATOR}")
 
 
 def _role(field: str) -> str:

@@ -9,6 +9,7 @@ from distboost.data.request import FileOptions, option
 from distboost.data.sources.base import Source
 from distboost.errors import DataError, ParameterError
 
+NO_ITERATOR = "Data that does not fit in memory needs no iterator: write it to files, and pass their folder."
 _URI_OPTIONS = ("format", "label_column")
 
 
@@ -38,7 +39,7 @@ def open_source(data: Any, options: FileOptions) -> Source:
         return ArraySource.of(data)
     raise DataError(
         f"Cannot read data of type {type(data).__name__}. Pass an array, a sparse matrix, a table, a Ray dataset or a "
-        "path. Data that does not fit in memory needs no iterator: write it to files, and pass their folder."
+        f"path. {NO_ITERATOR}"
     )
 
 
