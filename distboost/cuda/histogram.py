@@ -81,7 +81,7 @@ def _add_rows(
 ) -> None:
     thread, step, final = cuda.threadIdx.x, cuda.blockDim.x >> 2, len(rows) - 1
     quarter, at = thread & 3, thread >> 2
-    position, turn = np.uint32(4 * panel + quarter), at & 7
+    position, lane = np.uint32(4 * panel + quarter), np.uint32(8 * quarter + (at & 7))
     # A row's number is loaded two turns before its use, and its values one turn before.
     row, coming = rows[np.uint32(min(at, final))], rows[np.uint32(min(at + step, final))]
     word, amount = words[row, position], amounts[row]
@@ -91,19 +91,19 @@ def _add_rows(
             row, coming = coming, rows[np.uint32(min(at + 2 * step, final))]
             next_word, next_amount = words[row, position], amounts[row]
             if 8 * quarter < len(offsets):
-                _add_word(cells, word, amount, quarter, turn, narrow)
+                _add_word(cells, word, amount, lane, narrow)
             word, amount, at = next_word, next_amount, at + step
         if narrow and stop < len(rows):
             _move_sums(cells, offsets, histogram, narrow, half, _LARGE)
     _move_sums(cells, offsets, histogram, narrow, half, 1)
 
 
-def _add_word(cells: Array, word: np.uint64, amount: int, quarter: int, turn: int, narrow: bool) -> None:
+def _add_word(cells: Array, word: np.uint64, amount: int, lane: np.uint32, narrow: bool) -> None:
     low, high = np.int32(amount), np.int32(amount >> 32)
     for i in range(8):
-        byte = i ^ turn
-        code = np.int64((word >> np.uint64(8 * byte)) & np.uint64(255))
-        cell = (code * PANEL + 8 * quarter + byte) & (_CELLS - 1)
+        column = np.int64(lane) ^ i
+        code = np.int64((word >> np.uint64(8 * (column & 7))) & np.uint64(255))
+        cell = (code * PANEL | column) & (_CELLS - 1)
         before = cuda.atomic.add(cells, cell, low)
         carry = not narrow and np.uint32(before + low) < np.uint32(low)
         cuda.atomic.add(cells, _CELLS + cell, np.int32(high + np.int32(carry)))

@@ -1,0 +1,133 @@
+"""Several workers with GPUs, their loss, and what is refused."""
+
+import importlib.util
+import os
+import signal
+import subprocess
+import sys
+
+import numba
+import pytest
+
+import distboost as db
+from distboost.cuda import choice
+from distboost.errors import ClusterError, DataError, ParameterError
+from tests.cuda.conftest import has_card
+from tests.samples import few_valued
+
+
+@pytest.fixture
+def data():
+    return db.DMatrix(*few_valued(40, 2))
+
+
+@pytest.fixture
+def simulated_workers():
+    with pytest.MonkeyPatch.context() as patch:
+        yield lambda: patch.setenv("NUMBA_ENABLE_CUDASIM", "1")
+    numba.config.reload_config()
+
+
+def test_a_lost_worker_is_replaced(trial, simulated_workers):
+    class Kill(db.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, log):
+            if epoch == 0:
+                os.kill(workers.group().pids()[1], signal.SIGKILL)
+            return False
+
+    data, summary = db.DMatrix(*few_valued(trial.size(60, 200_000), 3)), {}
+    params, evals = {"subsample": 0.8}, [(data, "train")]
+    expected = trial.train(params, data, "cpu", evals=evals)
+    if trial.simulated:
+        simulated_workers()
+    with db.Workers("processes", 2, 2) as workers:
+        found = trial.train(params, data, "cuda", evals=evals, workers=workers, callbacks=[Kill()], summary=summary)
+    assert (found, summary["restarts"]) == (expected, 1)
+
+
+def test_a_survivor_numbers_the_rows_that_it_took_over(trial):
+    from distboost.engine.cluster import Cluster
+
+    data, params = db.DMatrix(*few_valued(trial.size(60, 200_000), 3)), {"subsample": 0.5}
+    with db.Workers(threads=3) as workers:
+        dispatcher = Cluster(workers).dispatcher
+        dispatcher.placement = [[0, 2, 1]]
+        dispatcher.in_shard_order = lambda by_worker: [by_worker[0][seat] for seat in (0, 2, 1)]
+        assert trial.train(params, data, "cuda", workers=workers) == trial.train(params, data, "cpu")
+
+
+def test_each_ray_actor_asks_for_a_gpu(data, monkeypatch):
+    def refuse(workers):
+        raise ClusterError(f"{workers.settings.gpus:g} each")
+
+    monkeypatch.setattr(db.Workers, "_start", refuse)
+    for given, asked in [(0, "1 each"), (0.5, "0.5 each")]:
+        with pytest.raises(ClusterError, match=asked):
+            db.train({"device": "cuda"}, data, workers=db.Workers("ray", 2, gpus=given))
+
+
+def test_a_missing_gpu_is_named_before_the_data_is_read(tmp_path):
+    (tmp_path / "broken.parquet").write_text("not a table")
+    with pytest.raises(ParameterError, match="no device cuda:99" if has_card() else "needs a GPU"):
+        db.train({"device": "cuda:99"}, db.DMatrix(tmp_path / "broken.parquet", label="y"))
+
+
+def test_a_missing_extra_is_named(data, monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name, *rest: None if name == "numba_cuda" else find(name))
+    with pytest.raises(ParameterError, match=r"distboost\[cuda\]"):
+        db.train({"tree_method": "gpu_hist"}, data)
+
+
+def test_workers_take_the_cards_in_turn_unless_one_is_named():
+    assert [choice._ordinal("cuda", rank, 2) for rank in range(3)] == [0, 1, 0]
+    assert [choice._ordinal("cuda:0", rank, 2) for rank in range(3)] == [0, 0, 0]
+    with pytest.raises(ParameterError, match="sees 2 GPUs"):
+        choice._ordinal("cuda:2", 0, 2)
+
+
+def test_too_little_memory_is_refused_before_binning(data, simulator, monkeypatch):
+    monkeypatch.setattr(simulator, "free_bytes", lambda: 100)
+    monkeypatch.delattr("distboost.engine.loading.Loaded.place")
+    with pytest.raises(DataError, match="GB of GPU memory"):
+        db.train({"device": "cuda"}, data)
+
+
+@pytest.mark.skipif(not has_card(), reason="needs a GPU")
+def test_a_card_runs_out_of_memory_and_gets_it_back():
+    gpu = choice._card(0)
+    with pytest.raises(DataError, match="run out of memory"):
+        gpu.empty((2**42,), "uint8")
+    assert gpu.read(gpu.copy_of(few_valued(5)[1])).tolist() == few_valued(5)[1].tolist()
+
+
+@pytest.mark.parametrize("name, value", [("booster", "gblinear"), ("tree_method", "exact")])
+def test_methods_without_histograms_are_refused_by_name(data, name, value):
+    with pytest.raises(ParameterError, match=f"{name}={value}"):
+        db.train({"device": "cuda", name: value}, data)
+
+
+def test_rounds_move_no_rows_across_the_bus(simulator, monkeypatch):
+    def moved_in_a_round(rows):
+        class Watch(db.callback.TrainingCallback):
+            def before_iteration(self, model, epoch, log):
+                sizes.clear()
+                return False
+
+        data = db.DMatrix(*few_valued(rows, 2))
+        params = {"device": "cuda", "max_depth": 1, "objective": "reg:absoluteerror", "subsample": 0.9}
+        db.train(params, data, 2, evals=[(data, "train")], verbose_eval=False, callbacks=[Watch()])
+        return sum(sizes)
+
+    sizes, copy = [], simulator.upload
+    for direction in ("upload", "download"):
+        monkeypatch.setattr(simulator, direction, lambda to, source: (sizes.append(to.nbytes), copy(to, source)))
+    assert 0 < moved_in_a_round(100) == moved_in_a_round(200)
+
+
+def test_the_cpu_imports_nothing_of_the_gpu():
+    script = (
+        "import sys, distboost as db; db.train({}, db.DMatrix([[0], [1], [2]], [0, 1, 2]), 1);"
+        "assert not [name for name in sys.modules if name.startswith(('distboost.cuda', 'numba.cuda', 'cuda'))]"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

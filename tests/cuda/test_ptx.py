@@ -1,0 +1,63 @@
+"""Every kernel compiles for real cards, with the CPU's arithmetic. That needs no GPU."""
+
+import re
+
+import numpy as np
+import pytest
+
+import distboost as db
+from distboost.cuda import compiler
+from distboost.cuda.language import gpu_kernel
+from tests.objectives.tasks import TASKS
+from tests.samples import base
+
+# Fused, flushed to zero or approximate; or free to be fused by the assembler, for want of a rounding mode.
+INEXACT = re.compile(r"\b(fma|mad)\.\S*f(32|64)|\.ftz|\.approx|div\.full|\b(add|sub|mul)\.f(32|64)")
+
+
+@pytest.fixture
+def launches(simulator, monkeypatch):
+    """The kernels that training asks for, with their signatures. They do not run, so the trees are stumps."""
+    seen = {}
+
+    def note(kernel, *args):
+        seen[kernel, compiler.signature_of(args)] = None
+
+    monkeypatch.setattr(simulator, "launch", note)
+    return seen
+
+
+@pytest.mark.filterwarnings("ignore:No tree has a split")
+def test_every_kernel_compiles_to_exact_arithmetic(launches, any_rows_are_narrow):
+    x, signal = base(300, 3)
+    x[:, 0] = x[:, 0].round()
+    for task in TASKS:
+        if task.name in ("binary:logistic", "multi:softprob", "reg:absoluteerror", "reg:tweedie", "survival:aft"):
+            data = task.matrix(db, x, signal)
+            db.train(task.all_params | {"device": "cuda"}, data, 1, evals=[(data, "train")], verbose_eval=False)
+    params = {"device": "cuda", "max_bin": 300, "subsample": 0.5, "sampling_method": "gradient_based"}
+    db.train(params, db.DMatrix(x, signal, weight=[1e9] + [1] * 299), 1, obj=lambda *_: (signal**9, signal**2))
+    assert len({kernel.function.__qualname__ for kernel, _ in launches}) == 15
+    for kernel, signature in launches:
+        for capability in [(8, 0), (9, 0)]:
+            ptx = compiler.make_ptx(kernel, signature, capability)
+            assert ".target sm_{}{}".format(*capability) in ptx
+            assert not INEXACT.search(ptx), kernel.function.__qualname__
+
+
+@gpu_kernel()
+def multiply_and_add(values):
+    values[0] = values[1] * values[2] + values[3]
+
+
+def test_the_check_would_notice_fusing(monkeypatch):
+    monkeypatch.setitem(compiler._ARITHMETIC, "fma", True)
+    assert INEXACT.search(compiler.make_ptx(multiply_and_add, compiler.signature_of((np.zeros(4),)), (9, 0)))
+
+
+def test_machine_code_is_compiled_once(monkeypatch, tmp_path):
+    monkeypatch.setattr("distboost.jit.cache_directory", lambda: tmp_path)
+    arguments = multiply_and_add, compiler.signature_of((np.zeros(4),)), (8, 0)
+    code = compiler.machine_code(*arguments)
+    monkeypatch.delattr(compiler, "make_ptx")
+    assert code.startswith(b"\x7fELF") and compiler.machine_code(*arguments) == code
