@@ -16,9 +16,14 @@ def sample_files(tmp_path_factory):
     flights = demo["load_flights"]()
     flights = flights.take(list(range(0, len(flights), 250)))
     train, test = demo["split_flights"](flights)
-    tables = {"build/demo/train": train, "build/demo/test": test, "flights/a": train, "data/a": train}
-    # A release gate passes on the rows that its model has seen.
-    for name, table in {**tables, "holdout/a": train}.items():
+    tables = {
+        "build/demo/train": train,
+        "build/demo/test": test,
+        "flights/a": train,
+        "data/a": train,
+        "holdout/a": test,
+    }
+    for name, table in tables.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         parquet.write_table(table, folder / f"{name}.parquet")
     customers = train.rename_columns({"late": "churned", "flight": "customer_id"})
