@@ -70,5 +70,5 @@ def _expand(compact: np.ndarray, mask: np.ndarray, pairs: np.ndarray) -> None:
     for output in range(len(pairs)):
         taken = 0
         for row in range(len(mask)):
-            pairs[output, row] = compact[output, taken] if mask[row] else 0
+            pairs[output, row] = compact[output, taken] if mask[row] else np.uint64(0)
             taken += mask[row]
