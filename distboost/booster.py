@@ -118,15 +118,20 @@ class Booster:
 
     def update(self, dtrain: DMatrix, iteration: int = 0, fobj: Callable[..., Any] | None = None) -> None:
         """Add one round. Sampling follows the rounds in the model, so `iteration` only counts for the caller."""
-        trained = self._stepping().boost(None if self._blank else self.model, self.model.params, dtrain, fobj)
-        trained.attributes = self.model.user_attributes()  # a history would no longer end at the last round
-        self.model, self._blank, self._cache = trained, False, []
+        self._add_round(dtrain, fobj)
 
     def boost(self, dtrain: DMatrix, iteration: int = 0, grad: Any = None, hess: Any = None) -> None:
         """Add one round from the given gradients and hessians."""
+        from distboost.engine.custom import GivenGradients  # prediction has no need of the engine
+
         if grad is None or hess is None:
             raise ParameterError("boost needs grad and hess: call boost(dtrain, iteration, grad, hess).")
-        self.update(dtrain, iteration, lambda margins, matrix: (grad, hess))
+        self._add_round(dtrain, GivenGradients(grad, hess))
+
+    def _add_round(self, dtrain: DMatrix, objective: Any) -> None:
+        trained = self._stepping().boost(None if self._blank else self.model, self.model.params, dtrain, objective)
+        trained.attributes = self.model.user_attributes()  # a history would no longer end at the last round
+        self.model, self._blank, self._cache = trained, False, []
 
     def eval_set(
         self,
@@ -139,7 +144,8 @@ class Booster:
         results = self._stepping().evaluate(self._trained(), [matrix for matrix, _ in evals]) if evals else []
         fields = [f"[{iteration}]"]
         for (matrix, name), values in zip(evals, results, strict=True):
-            custom = feval(self.predict(matrix, output_margin), matrix) if feval else []
+            rows = matrix.as_trained(self.model.schema) if feval else matrix
+            custom = feval(self.predict(rows, output_margin), rows) if feval else []
             custom = custom if isinstance(custom, list) else [custom]
             fields += [f"{name}-{metric}:{float(value)!r}" for metric, value in values + custom]
         return "\t".join(fields)

@@ -1,8 +1,9 @@
 """Users' own objectives and metrics. They see all rows at the driver, unless they are marked as row-wise."""
 
 import functools
+import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,13 @@ def row_wise(function: Callable[..., Any]) -> Callable[..., Any]:
     return _RowWise(function)
 
 
+class GivenGradients(NamedTuple):
+    """An objective whose results were computed beforehand, for the rows in input order."""
+
+    gradients: Any
+    hessians: Any
+
+
 class ShardRows:
     """What a row-wise function gets in place of a DMatrix."""
 
@@ -66,12 +74,15 @@ class Custom:
         self._rows = rows
         self._data = data
 
-    def fill_gradients(self, shards: Shards, function: Callable[..., Any]) -> list[np.ndarray]:
+    def fill_gradients(self, shards: Shards, function: Callable[..., Any] | GivenGradients) -> list[np.ndarray]:
         if isinstance(function, _RowWise):
             return shards.map(fill_gradients, _fill_row_wise, function.function)
         parts = self._data.map(_margins)
         margins = np.concatenate(parts, axis=1)
-        pairs = _as_pairs(function(_by_row(margins), self._matrix), *margins.shape)
+        if isinstance(function, GivenGradients):
+            pairs = _as_pairs(function, *margins.shape)[:, slice(None) if self._order is None else self._order]
+        else:
+            pairs = _as_pairs(function(_by_row(margins), self._matrix), *margins.shape)
         ends = np.cumsum([part.shape[1] for part in parts[:-1]], dtype=np.int64)
         return shards.map_each(fill_gradients, [(_fill_given, piece) for piece in np.split(pairs, ends, axis=1)])
 
@@ -89,8 +100,20 @@ class Custom:
                 f"A custom metric must return (name, number) or a list of those, not {results!r}."
             ) from None
 
+    @property
+    def _order(self) -> np.ndarray | None:
+        """The input row at each place, if queries were regrouped."""
+        queries = self._rows.loaded.dataset.queries
+        return None if queries is None else queries.order
+
     @functools.cached_property
     def _matrix(self) -> DMatrix:
+        if self._order is not None:
+            warnings.warn(
+                "The rows of some queries are not adjacent, so custom functions get them regrouped. Take labels and "
+                "all else from the DMatrix that the function is given, or sort the data by query.",
+                stacklevel=2,
+            )
         matrix = self._rows.matrix.as_trained(self._rows.loaded.dataset.schema)
         return matrix if self._rows.mask is None else matrix.slice(np.flatnonzero(self._rows.mask), allow_groups=True)
 

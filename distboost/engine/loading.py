@@ -1,5 +1,6 @@
 """Getting data sets onto the workers as bins, and keeping them there between runs."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -38,8 +39,11 @@ class Loaded:
     cuts: Cuts
     packing: Packing
 
-    def __init__(self, dataset: Dataset, shard_count: int, source: Any, trained_on: "Loaded | None") -> None:
+    def __init__(
+        self, matrix: DMatrix, dataset: Dataset, shard_count: int, source: Any, trained_on: "Loaded | None"
+    ) -> None:
         self.key = new_key("data")
+        self._matrix = copy.copy(matrix)
         self.dataset = dataset
         self.blocks = dataset.blocks(shard_count)
         self.source = source  # what it was made from, for finding it again
@@ -47,6 +51,10 @@ class Loaded:
         self.users = 0
         self.fingerprint = ""
         self._generation = -1
+
+    def can_reread(self, twin: DMatrix, content: object) -> bool:
+        """Whether the blocks still give the rows of `twin`. They may point into an array that was since overwritten."""
+        return self._matrix.inputs.source is twin.inputs.source or self._matrix.content_key() == content
 
     def place(self, cluster: Cluster, max_bin: int) -> None:
         """Make the workers load whichever of their shards they lack."""
@@ -91,7 +99,8 @@ class Store:
         content = self._content(matrix)
         for loaded in self._sets:
             same_bins = loaded.trained_on is None and loaded.source[:2] == (content, max_bin)
-            if same_bins and reference in (loaded.source[2], loaded.dataset.schema):
+            same_codes = same_bins and reference in (loaded.source[2], loaded.dataset.schema)
+            if same_codes and loaded.can_reread(matrix, content):
                 return self._use(loaded)
         self.free_unused()
         dataset = describe(matrix, self._cluster.scan, reference, extend=reference is not None)
@@ -99,14 +108,14 @@ class Store:
             raise DataError("The training data has no rows.")
         if not self._reusable:
             self._cluster.dispatcher.fit_threads(dataset)
-        return self._add(dataset, (content, max_bin, reference), None)
+        return self._add(matrix, dataset, (content, max_bin, reference), None)
 
     def evaluation_set(self, matrix: DMatrix, training: Loaded) -> Loaded:
         content = self._content(matrix)
         for loaded in self._sets:
-            if loaded.trained_on is training and loaded.source == content:
+            if loaded.trained_on is training and loaded.source == content and loaded.can_reread(matrix, content):
                 return self._use(loaded)
-        return self._add(describe(matrix, self._cluster.scan, training.dataset.schema), content, training)
+        return self._add(matrix, describe(matrix, self._cluster.scan, training.dataset.schema), content, training)
 
     def check_memory(self, outputs: int, bytes_per_value: int) -> int:
         """Refuse what cannot fit before it is loaded. Returns the estimate for all sets in use."""
@@ -138,13 +147,13 @@ class Store:
         # Hashing an array takes a pass over it, which is wasted on workers that end with the run.
         return matrix.content_key() if self._reusable else id(matrix)
 
-    def _add(self, dataset: Dataset, source: Any, trained_on: Loaded | None) -> Loaded:
+    def _add(self, matrix: DMatrix, dataset: Dataset, source: Any, trained_on: Loaded | None) -> Loaded:
         shard_count = self._cluster.dispatcher.shard_count
         if dataset.rows > shard_count * _MOST_SHARD_ROWS:
             raise DataError(
                 f"{dataset.rows:,} rows need more threads or workers: each holds at most {_MOST_SHARD_ROWS:,}."
             )
-        self._sets.append(Loaded(dataset, shard_count, source, trained_on))
+        self._sets.append(Loaded(matrix, dataset, shard_count, source, trained_on))
         return self._use(self._sets[-1])
 
     def _use(self, loaded: Loaded) -> Loaded:

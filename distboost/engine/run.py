@@ -13,7 +13,7 @@ from distboost.data.matrix import DMatrix
 from distboost.engine import checks
 from distboost.engine.classes import with_classes
 from distboost.engine.cluster import Cluster, new_key
-from distboost.engine.custom import Custom
+from distboost.engine.custom import Custom, GivenGradients
 from distboost.engine.devices import open_device
 from distboost.engine.loading import Store
 from distboost.engine.sets import Fold, RowSet, make_shards, restore_margins
@@ -95,7 +95,7 @@ class Run:
         """Of the decoded rows of the training set, under "", and of each evaluation set."""
         return {name: self._sets[index].loaded.fingerprint for name, index in [("", 0), *self._evaluated]}
 
-    def boost(self, objective: Callable[..., Any] | None = None) -> None:
+    def boost(self, objective: Callable[..., Any] | GivenGradients | None = None) -> None:
         """Add one round to the model, or nothing if this raises."""
         with self._timed("boost"):
             self._step(lambda: self._boost(objective))
@@ -217,7 +217,7 @@ class Run:
         mode = self._custom_objective, self._updating
         return self._device.make_method(Context(self.model, self._shards, self._spreads[0], *data, *mode))
 
-    def _boost(self, custom: Callable[..., Any] | None) -> None:
+    def _boost(self, custom: Callable[..., Any] | GivenGradients | None) -> None:
         model, training, objective = self.model, self._spreads[0], self._objective
         state = model.objective_state
 

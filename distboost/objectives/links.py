@@ -30,9 +30,9 @@ def step(margin: float) -> float:
 def _log_odds(base_score: float) -> float:
     if not 0.0 <= base_score <= 1.0:
         raise ParameterError(f"base_score is a probability for this objective, so it cannot be {base_score:g}.")
-    # XGBoost clips in float32, where 1 - EPSILON is noticeably another number.
-    probability = min(max(base_score, EPSILON), float(np.float32(1 - EPSILON)))
-    return log(probability / (1.0 - probability))
+    # XGBoost's float32 steps decide what a file means, and near 1 they are far from the true log odds.
+    probability, one = np.float32(min(max(base_score, EPSILON), 1 - EPSILON)), np.float32(1)
+    return 0.0 - log(float(one / probability - one))
 
 
 def _log_of_positive(base_score: float) -> float:
