@@ -1,7 +1,7 @@
 """A suite is a function of the scale and the threads that yields its cases."""
 
 from benchmarks import prediction
-from benchmarks.suites import arrays, files, kernel, scaling, startup
+from benchmarks.suites import arrays, files, gpu, kernel, scaling, startup
 
 SUITES = {
     "training": arrays.training,
@@ -16,5 +16,6 @@ SUITES = {
     "scaling": scaling.scaling,
     "startup": startup.startup,
     "kernel": kernel.kernel,
+    "gpu": gpu.gpu,
 }
 QUICK = ("training",)

@@ -14,6 +14,7 @@ from distboost.cross_validation.models import FoldModel, FoldModels
 from distboost.data.dataset import Dataset
 from distboost.data.matrix import DMatrix
 from distboost.engine.cluster import Cluster
+from distboost.engine.devices import open_device
 from distboost.engine.loading import Store
 from distboost.engine.run import Fold, Run
 from distboost.params import GivenParams, Params
@@ -96,6 +97,7 @@ class _Starter:
         self._request, self._workers, self._stack = request, workers, stack
         # The workers describe the data once, and the runs find it there.
         with workers.lock:
+            open_device(request.params, workers)  # before Ray's workers start, so that they ask for GPUs
             store = Store(Cluster(workers), reusable=True)
             stack.callback(store.release)
             self.dataset: Dataset = store.training_set(request.data, request.params.max_bin, None).dataset

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from distboost.cuda.compiler import ENTRY, Signature, machine_code, signature_of
+from distboost.cuda.compiler import ENTRY, OLDEST, Signature, machine_code, signature_of
 from distboost.cuda.gpu import Array, Gpu
 from distboost.cuda.language import Kernel
 from distboost.errors import ClusterError, DataError, ParameterError
@@ -21,7 +21,6 @@ from distboost.errors import ClusterError, DataError, ParameterError
 _ATTRIBUTE = driver.CUdevice_attribute
 _SHARED_LIMIT = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _STREAM = driver.CUstream(0)
-_OLDEST = (7, 5)
 
 
 def count_cards() -> int:
@@ -65,7 +64,7 @@ class Card(Gpu):
             for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
         )
         self._capability = major, minor
-        if self._capability < _OLDEST:
+        if self._capability < OLDEST:
             raise ParameterError(f"device=cuda needs compute capability 7.5, but GPU {ordinal} has {major}.{minor}.")
         self.identity = bytes(_result(driver.cuDeviceGetUuid(device)).bytes).hex()
         self._context = _result(driver.cuDevicePrimaryCtxRetain(device))

@@ -1,11 +1,11 @@
 """From a kernel to a card's machine code, with the arithmetic of the CPU, and where that code is kept."""
 
-import contextlib
+import functools
 import hashlib
 import inspect
 import types
-from collections.abc import Callable, Iterator
-from importlib import metadata
+from collections.abc import Callable
+from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ Capability = tuple[int, int]
 Signature = tuple[Any, ...]
 
 ENTRY = b"kernel"
+OLDEST = (7, 5)
 # A fused multiply-add rounds once where the CPU rounds twice. Without it, NVVM also forbids the assembler to fuse.
 _ARITHMETIC = {"fma": False, "ftz": False, "prec_div": True, "prec_sqrt": True}
 
@@ -53,26 +54,15 @@ def machine_code(kernel: Kernel, signature: Signature, capability: Capability) -
     path = jit.cache_directory() / f"{function.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.cubin"
     with filelock.FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            jit.log.info("Compiling the GPU kernel %s. Later runs will reuse it.", function.__name__.strip("_"))
+            jit.log.info(jit._COMPILING)
             write_atomically(str(path), assemble(make_ptx(kernel, signature, capability), capability))
     return path.read_bytes()
 
 
 def make_ptx(kernel: Kernel, signature: Signature, capability: Capability) -> str:
     """Needs no GPU."""
-    from numba.cuda import compiler
-
-    with global_compiler_lock, _target(capability):
-        arguments = tuple(map(_numba_type, signature))
-        library, _ = compiler._compile_pyfunc_with_fixup(
-            _Translator().copy(kernel.function),
-            arguments,
-            device=False,
-            cc=capability,
-            abi="numba",
-            launch_bounds=(kernel.threads, kernel.blocks),
-        )
-        library._nvvm_options.update(_ARITHMETIC)
+    with global_compiler_lock:
+        library = _lower(kernel, signature)
         return library.get_asm_str(capability).replace(library._entry_name, ENTRY.decode())
 
 
@@ -91,19 +81,22 @@ def assemble(ptx: str, capability: Capability) -> bytes:
     return bytes(code)
 
 
-@contextlib.contextmanager
-def _target(capability: Capability) -> Iterator[None]:
+@functools.lru_cache(1)
+def _lower(kernel: Kernel, signature: Signature) -> Any:
+    """The kernel in NVVM's language, for any card. numba-cuda's public functions cannot turn fusing off."""
     from unittest import mock
 
-    from numba.cuda import dispatcher
-
-    card = types.SimpleNamespace(compute_capability=capability)
+    compiler, dispatcher = import_module("numba.cuda.compiler"), import_module("numba.cuda.dispatcher")
     # numba-cuda asks the current card what to compile inner functions for, and looks for an alias that numpy dropped.
     with (
-        mock.patch.object(dispatcher, "get_current_device", return_value=card),
+        mock.patch.object(dispatcher, "get_current_device", lambda: types.SimpleNamespace(compute_capability=OLDEST)),
         mock.patch.object(np, "row_stack", getattr(np, "row_stack", np.vstack), create=True),
     ):
-        yield
+        options = {"device": False, "abi": "numba", "cc": OLDEST, "launch_bounds": (kernel.threads, kernel.blocks)}
+        arguments = tuple(map(_numba_type, signature))
+        library, _ = compiler._compile_pyfunc_with_fixup(_copy(kernel.function), arguments, **options)
+    library._nvvm_options.update(_ARITHMETIC)
+    return library
 
 
 def _numba_type(kind: Any) -> Any:
@@ -114,26 +107,21 @@ def _numba_type(kind: Any) -> Any:
     return numba.types.BaseTuple.from_types([_numba_type(member) for member in kind])
 
 
-class _Translator:
-    """Gives our functions' own code a setting in which all that they call is compiled for the GPU."""
+def _copy(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function's own code, in a setting where all that it calls is compiled for the GPU."""
+    code, names = function.__code__, function.__globals__
+    used = {name: _translate(names[name]) for name in code.co_names if name in names}
+    cells = tuple(types.CellType(_translate(cell.cell_contents)) for cell in function.__closure__ or ())
+    return types.FunctionType(code, names | used, function.__name__, function.__defaults__, cells)
 
-    def __init__(self) -> None:
-        self._compiled: dict[Callable[..., Any], Any] = {}
 
-    def copy(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        code, names = function.__code__, function.__globals__
-        used = {name: self._translate(names[name]) for name in code.co_names if name in names}
-        cells = tuple(types.CellType(self._translate(cell.cell_contents)) for cell in function.__closure__ or ())
-        return types.FunctionType(code, names | used, function.__name__, function.__defaults__, cells)
+def _translate(value: Any) -> Any:
+    if value is language.cuda:
+        return import_module("numba.cuda")
+    function = getattr(value, "py_func", value)
+    return _device_function(function) if inspect.isfunction(function) else value
 
-    def _translate(self, value: Any) -> Any:
-        from numba import cuda
 
-        if value is language.cuda:
-            return cuda
-        function = getattr(value, "py_func", value)
-        if not inspect.isfunction(function):
-            return value
-        if function not in self._compiled:
-            self._compiled[function] = cuda.jit(self.copy(function), device=True, forceinline=True)
-        return self._compiled[function]
+@functools.cache
+def _device_function(function: Callable[..., Any]) -> Any:
+    return import_module("numba.cuda").jit(_copy(function), device=True, forceinline=True)

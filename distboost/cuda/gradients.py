@@ -9,8 +9,9 @@ import numpy as np
 from distboost.cuda.gpu import Array
 from distboost.cuda.language import SLOTS, Kernel, cuda, gpu_kernel
 from distboost.cuda.resident import GpuRows, Resident
+from distboost.jit import signed
 from distboost.numerics.elementary import exp
-from distboost.objectives.base import Objective
+from distboost.objectives.base import Objective, labels_of
 from distboost.objectives.rowwise import RowWise
 from distboost.objectives.softmax import SoftProbabilities, softmax
 from distboost.shard.shard import Shard
@@ -32,8 +33,8 @@ def fill_gradients(resident: Resident, objective: Objective, shared: Any) -> np.
             arguments = part.margins[output], label, weights, objective.positive_weight, tuple(map(float, constants))
             gpu.launch(kernel, *arguments, gradients[output])
     else:
-        label: Array = part.targets.label
-        gpu.launch(_fill_softmax, part.margins, label[0], (part.weight, part.mask), gradients)
+        classes = labels_of(part.targets, objective.name)[0]
+        gpu.launch(_fill_softmax, part.margins, classes, (part.weight, part.mask), gradients)
     resident.to_fit = gradients, part.mask
     return measure(part, gradients)
 
@@ -110,7 +111,7 @@ def _measure(gradients: Array, slots: Array) -> None:
     for output in range(len(gradients)):
         largest = exponents = count = 0
         for at in range(cuda.grid(1), gradients.shape[1], cuda.gridsize(1)):
-            bits = np.int64(np.float32(gradients[output, at]).view(np.int32)) & 0x7FFFFFFF
+            bits = signed(np.float32(gradients[output, at]).view(np.int32)) & 0x7FFFFFFF
             largest, exponents, count = max(largest, bits), exponents + (bits >> 23), count + (bits != 0)
         if count:
             cuda.atomic.max(slots, (0, output, half, slot), largest)

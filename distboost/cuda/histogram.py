@@ -17,6 +17,7 @@ from distboost.cuda.gpu import Array
 from distboost.cuda.language import Kernel, cuda, gpu_kernel
 from distboost.cuda.partition import LINE, range_of
 from distboost.cuda.rows import Bins
+from distboost.jit import signed
 from distboost.tree.layout import BYTE_CODES
 from distboost.tree.task import NARROW_RUN
 
@@ -101,8 +102,8 @@ def _add_rows(
 def _add_word(cells: Array, word: np.uint64, amount: int, lane: np.uint32, narrow: bool) -> None:
     low, high = np.int32(amount), np.int32(amount >> 32)
     for i in range(8):
-        column = np.int64(lane) ^ i
-        code = np.int64((word >> np.uint64(8 * (column & 7))) & np.uint64(255))
+        column = signed(lane) ^ i
+        code = signed((word >> np.uint64(8 * (column & 7))) & np.uint64(255))
         cell = (code * PANEL | column) & (_CELLS - 1)
         before = cuda.atomic.add(cells, cell, low)
         carry = not narrow and np.uint32(before + low) < np.uint32(low)
@@ -117,7 +118,7 @@ def _move_sums(cells: Array, offsets: Array, histogram: Array, narrow: bool, hal
         offset = offsets[lane >> 1]
         for code in range(2 * (thread >> 6) + (lane & 1), BYTE_CODES, 2 * max(threads >> 6, 1)):
             cell = (code * PANEL + (lane >> 1)) & (_CELLS - 1)
-            low, high = np.int64(cells[cell]), np.int64(cells[_CELLS + cell])
+            low, high = signed(cells[cell]), signed(cells[_CELLS + cell])
             if offset != UNUSED and max(abs(low), abs(high)) >= least:
                 cells[cell] = cells[_CELLS + cell] = 0
                 if narrow:
@@ -135,7 +136,7 @@ def add_others(plan: Array, order: Array, bins: Bins, amounts: Array, places: tu
     for job in range(len(plan)):
         start, stop = range_of(plan, job)
         for at in range(start + cuda.grid(1), stop, cuda.gridsize(1)):
-            row = np.int64(order[plan[job, LINE], at])
+            row = signed(order[plan[job, LINE], at])
             for output in range(built.shape[1]):
                 histogram, pair = built[job, output], _pair_of(amounts, len(amounts) == built.shape[1], output, row)
                 for column in range(len(wide_columns)):
@@ -144,12 +145,12 @@ def add_others(plan: Array, order: Array, bins: Bins, amounts: Array, places: tu
                 if len(starts):
                     for entry in range(starts[row], starts[row + 1]):
                         sparse = columns[entry]
-                        _add_pair(histogram, sparse_offsets[sparse] + np.int64(codes[entry] ^ missing[sparse]), pair)
+                        _add_pair(histogram, sparse_offsets[sparse] + signed(codes[entry] ^ missing[sparse]), pair)
 
 
 def _pair_of(amounts: Array, narrow: bool, output: int, row: int) -> tuple[int, int]:
     if narrow:
-        return np.int64(np.int32(amounts[output, row])), amounts[output, row] >> 32
+        return signed(np.int32(amounts[output, row])), amounts[output, row] >> 32
     return amounts[2 * output, row], amounts[2 * output + 1, row]
 
 

@@ -15,7 +15,7 @@ from distboost.cuda.language import SLOTS, cuda, gpu_kernel
 from distboost.cuda.routes import code_of, goes_left, write_route
 from distboost.cuda.rows import Bins, row_number
 from distboost.data.binned import BYTE, Cuts, Packing
-from distboost.jit import lean_kernel
+from distboost.jit import lean_kernel, signed
 from distboost.shard.partition import RowSample, is_sampled
 from distboost.tree.frontier import Frontier
 from distboost.tree.task import fixed_gradient, fixed_hessian
@@ -58,7 +58,7 @@ def plan_step(
     info = frontier.nodes.info
     for job in range(frontier.state[0]["jobs"]):
         node, line = frontier.jobs[job, 0], plan[job]
-        parent = np.int64(info[node]["parent"])
+        parent = signed(info[node]["parent"])
         line[START], line[STOP], line[LEFTS], line[RIGHTS] = ranges[parent, 0], ranges[parent, 1], 0, 0
         line[LINE], line[IS_RIGHT] = info[node]["depth"] & 1, node - info[parent]["left"]
         line[DIVIDER] = job - (job > 0 and info[frontier.jobs[job - 1, 0]]["parent"] == parent)
@@ -110,7 +110,7 @@ def divide(plan: Array, bins: Bins, order: Array) -> None:
     if cuda.threadIdx.x == 0:
         shared[0] = shared[1] = 0
     cuda.syncthreads()
-    tile = np.int64(cuda.blockIdx.x)
+    tile = signed(cuda.blockIdx.x)
     for job in range(len(plan)):
         if plan[job, DIVIDER] == job:
             start, stop = plan[job, START], plan[job, STOP]
@@ -137,13 +137,13 @@ def _divide_tile(line: Array, bins: Bins, order: Array, first: int, count: int, 
             else:
                 shared[np.uint32(_COUNTERS + count - 1 - cuda.atomic.add(shared, 1, 1))] = rows[i]
     cuda.syncthreads()
-    lefts = np.int64(shared[0])
+    lefts = signed(shared[0])
     if thread == 0:
         shared[2] = cuda.atomic.add(line, LEFTS, lefts)
     if thread == 1:
         shared[3] = cuda.atomic.add(line, RIGHTS, count - lefts)
     cuda.syncthreads()
-    front, back = line[START] + np.int64(shared[2]), line[STOP] - np.int64(shared[3]) - 1 + lefts
+    front, back = line[START] + signed(shared[2]), line[STOP] - signed(shared[3]) - 1 + lefts
     for at in range(thread, count, threads):
         target[np.uint32(front + at if at < lefts else back - at)] = shared[np.uint32(_COUNTERS + at)]
     if thread == 0:

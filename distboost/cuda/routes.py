@@ -10,7 +10,7 @@ from distboost.cuda.gpu import Array
 from distboost.cuda.language import cuda, gpu_kernel
 from distboost.cuda.rows import Bins
 from distboost.data.binned import BYTE, WIDE, Cuts, Packing
-from distboost.jit import formula, lean_kernel
+from distboost.jit import formula, lean_kernel, signed
 from distboost.shard.partition import fill_table
 from distboost.tree.layout import BYTE_CODES
 from distboost.tree.nodes import FEATURE, Nodes
@@ -27,12 +27,12 @@ def make_tables() -> np.ndarray:
 def write_route(route: np.ndarray, tables: np.ndarray, nodes: Nodes, node: int, cuts: Cuts, packing: Packing) -> None:
     feature = nodes.splits[node, FEATURE]
     table, store = tables[fill_table(tables, nodes.splits[node], nodes.bounds.shape[1], cuts, packing)], packing.store
-    route[0] = np.int64(nodes.info[node]["left"]) << 32 | np.int64(packing.column[feature]) << 2 | store[feature]
+    route[0] = signed(nodes.info[node]["left"]) << 32 | signed(packing.column[feature]) << 2 | store[feature]
     codes = BYTE_CODES if store[feature] == BYTE else 2 * (cuts.starts[feature + 1] - cuts.starts[feature] + 2)
     for word in range(min((codes + 63) >> 6, len(route) - 1)):
         bits, run = 0, table[64 * word :]
         for bit in range(64):
-            bits |= np.int64(run[bit]) << bit
+            bits |= signed(run[bit]) << bit
         route[1 + word] = bits
 
 
@@ -52,7 +52,7 @@ def code_of(header: int, bins: Bins, row: np.uint32) -> np.uint32:
         return np.uint32(byte_columns[column, row])
     if store == WIDE:
         return np.uint32(wide_columns[column, row])
-    low, stop = starts[row], starts[np.int64(row) + 1]
+    low, stop = starts[row], starts[signed(row) + 1]
     high = stop
     while low < high:
         middle = (low + high) >> 1
@@ -61,7 +61,7 @@ def code_of(header: int, bins: Bins, row: np.uint32) -> np.uint32:
 
 
 def goes_left(route: Array, code: np.uint32) -> int:
-    return (route[np.uint32(1 + (code >> 6))] >> np.int64(code & 63)) & 1
+    return (route[np.uint32(1 + (code >> 6))] >> signed(code & 63)) & 1
 
 
 @gpu_kernel()

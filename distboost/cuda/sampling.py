@@ -8,6 +8,7 @@ from distboost.cuda.gradients import gradients_of, measure
 from distboost.cuda.language import cuda, gpu_kernel
 from distboost.cuda.resident import Resident
 from distboost.cuda.rows import row_number
+from distboost.jit import signed
 from distboost.shard.partition import RowSample, is_sampled
 from distboost.shard.sampling import CLASS_SHIFT, CLASSES, size_of
 
@@ -48,15 +49,15 @@ def _tally(gradients: Array, sizes: Array, tally: Array) -> None:
             size = np.float32(size_of(g, h, np.float64(size)))
         sizes[row], bits = size, np.float32(size).view(np.uint32)
         if bits:
-            cell = 3 * (np.int64(bits) >> CLASS_SHIFT)
+            cell = 3 * (signed(bits) >> CLASS_SHIFT)
             cuda.atomic.add(cells, cell, 1)
             if np.uint32(cuda.atomic.add(cells, cell + 1, bits) + bits) < bits:
                 cuda.atomic.add(cells, cell + 2, 1)
     cuda.syncthreads()
     for kind in range(cuda.threadIdx.x, CLASSES, cuda.blockDim.x):
         if cells[3 * kind]:
-            cuda.atomic.add(tally, (kind, 0), np.int64(cells[3 * kind]))
-            cuda.atomic.add(tally, (kind, 1), np.int64(cells[3 * kind + 2]) << 32 | np.int64(cells[3 * kind + 1]))
+            cuda.atomic.add(tally, (kind, 0), signed(cells[3 * kind]))
+            cuda.atomic.add(tally, (kind, 1), signed(cells[3 * kind + 2]) << 32 | signed(cells[3 * kind + 1]))
 
 
 @gpu_kernel()

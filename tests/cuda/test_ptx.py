@@ -7,17 +7,25 @@ import pytest
 
 import distboost as db
 from distboost.cuda import compiler
+from distboost.cuda.gradients import can_compute
 from distboost.cuda.language import gpu_kernel
+from distboost.objectives.registry import make_objective
+from distboost.params import Params
 from tests.objectives.tasks import TASKS
 from tests.samples import base
 
 # Fused, flushed to zero or approximate; or free to be fused by the assembler, for want of a rounding mode.
 INEXACT = re.compile(r"\b(fma|mad)\.\S*f(32|64)|\.ftz|\.approx|div\.full|\b(add|sub|mul)\.f(32|64)")
+OTHER_METRICS = {
+    "reg:gamma": ["mape", "gamma-nloglik", "gamma-deviance"],
+    "multi:softmax": ["merror"],
+    "survival:aft": ["interval-regression-accuracy"],
+}
 
 
 @pytest.fixture
 def launches(simulator, monkeypatch):
-    """The kernels that training asks for, with their signatures. They do not run, so the trees are stumps."""
+    """The kernels that training asks for, with their signatures. They do not run, so no tree has a split."""
     seen = {}
 
     def note(kernel, *args):
@@ -32,14 +40,17 @@ def test_every_kernel_compiles_to_exact_arithmetic(launches, any_rows_are_narrow
     x, signal = base(300, 3)
     x[:, 0] = x[:, 0].round()
     for task in TASKS:
-        if task.name in ("binary:logistic", "multi:softprob", "reg:absoluteerror", "reg:tweedie", "survival:aft"):
-            data = task.matrix(db, x, signal)
-            db.train(task.all_params | {"device": "cuda"}, data, 1, evals=[(data, "train")], verbose_eval=False)
+        if can_compute(make_objective(Params.parse(task.all_params))):
+            data, metrics = task.matrix(db, x, signal), OTHER_METRICS.get(task.name, [])
+            for params in ({}, {"eval_metric": metrics}) if metrics else ({},):
+                params |= task.all_params | {"device": "cuda"}
+                db.train(params, data, 1, evals=[(data, "train")], verbose_eval=False)
     params = {"device": "cuda", "max_bin": 300, "subsample": 0.5, "sampling_method": "gradient_based"}
     db.train(params, db.DMatrix(x, signal, weight=[1e9] + [1] * 299), 1, obj=lambda *_: (signal**9, signal**2))
-    assert len({kernel.function.__qualname__ for kernel, _ in launches}) == 15
+    one_of_each = {launch[0].function.__qualname__: launch for launch in launches}
+    assert len(one_of_each) == 15
     for kernel, signature in launches:
-        for capability in [(8, 0), (9, 0)]:
+        for capability in [(8, 0), (9, 0)] if (kernel, signature) in one_of_each.values() else [(9, 0)]:
             ptx = compiler.make_ptx(kernel, signature, capability)
             assert ".target sm_{}{}".format(*capability) in ptx
             assert not INEXACT.search(ptx), kernel.function.__qualname__
@@ -52,7 +63,9 @@ def multiply_and_add(values):
 
 def test_the_check_would_notice_fusing(monkeypatch):
     monkeypatch.setitem(compiler._ARITHMETIC, "fma", True)
-    assert INEXACT.search(compiler.make_ptx(multiply_and_add, compiler.signature_of((np.zeros(4),)), (9, 0)))
+    assert INEXACT.search(
+        compiler.make_ptx(multiply_and_add._replace(threads=32), compiler.signature_of((np.zeros(4),)), (9, 0))
+    )
 
 
 def test_machine_code_is_compiled_once(monkeypatch, tmp_path):
