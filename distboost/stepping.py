@@ -8,7 +8,7 @@ from typing import Any
 from distboost.boosters.needs import bins_to_load, check_update
 from distboost.data.matrix import DMatrix
 from distboost.engine.evaluation import evaluate_model
-from distboost.engine.run import Run
+from distboost.engine.run import FIXED_PARAMS, Run
 from distboost.errors import ParameterError
 from distboost.model.model import Model
 from distboost.params import Params
@@ -92,7 +92,7 @@ class Stepper:
     def _circumstances(self, model: Model, train: DMatrix) -> tuple[list[Any], tuple[Any, ...]]:
         """What a run cannot follow when it changes. A matrix's setters replace its `inputs`."""
         objects = [model, train.feature_weights, *(matrix.inputs for matrix in (train, *self._evals))]
-        loading = bins_to_load(model.params), model.params.device
+        loading = bins_to_load(model.params), *(getattr(model.params, name) for name in FIXED_PARAMS)
         return objects, (len(objects), self._custom, model.rounds, model.base_score.tobytes(), loading)
 
 

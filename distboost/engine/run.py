@@ -27,9 +27,12 @@ from distboost.shard.gradients import combine
 from distboost.tree.task import Magnitudes
 from distboost.workers import Workers
 
-__all__ = ["Fold", "Run"]
+__all__ = ["FIXED_PARAMS", "Fold", "Run"]
 
 Result = TypeVar("Result")
+
+# What the shards' margins and the checks of the labels rest on.
+FIXED_PARAMS = ("device", "objective", "base_score", "process_type")
 
 _CUSTOM_BASE_SCORE = 0.5
 
@@ -157,6 +160,9 @@ class Run:
         params, base_score = self._cluster.attempt(lambda: self._read_labels(params, base_score))
         self.model = model or Model(dataset.schema, params, base_score)
         self.model.schema, self.model.params, self.model.base_score = dataset.schema, params, base_score
+        if self.model.is_linear:
+            self.model.share_base_score()  # as its file will, so that a resume starts from the same margins
+            self._use(self.model.params)
         self._step(lambda: None)
         self._first_round = self.model.rounds
 
@@ -198,8 +204,11 @@ class Run:
 
     def _follow_params(self) -> None:
         """Take up parameters that were changed between rounds. Methods read the learning rate anew by themselves."""
-        if self.model.params.device != self._params.device:
-            raise ParameterError("device cannot change during training. Continue the model on the other one instead.")
+        for name in FIXED_PARAMS:
+            if getattr(self.model.params, name) != getattr(self._params, name):
+                raise ParameterError(
+                    f"{name} cannot change during training. Continue the model with the new one instead."
+                )
         before, after = self._params.stored(), self.model.params.stored()
         if {**before, "eta": 0} == {**after, "eta": 0}:
             self._params = self.model.params

@@ -53,3 +53,19 @@ def test_xgboost_starts_from_the_same_margin_near_certainty(base_score):
     model = db.train({"objective": "binary:logistic", "base_score": base_score}, db.DMatrix(X, Y > -3), 2)
     theirs = xgb.Booster(model_file=model.save_raw()).predict(xgb.DMatrix(X), output_margin=True)
     np.testing.assert_allclose(model.predict(X, output_margin=True), theirs, atol=1e-5, rtol=1e-6)
+
+
+@pytest.mark.parametrize("change", [{"base_score": 0.9}, {"objective": "reg:logistic"}])
+def test_a_new_starting_margin_is_followed_by_update_and_refused_within_train(change):
+    class Change(db.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            model.set_param(change)
+
+    matrix, model = db.DMatrix(X, Y > 0), db.Booster()
+    model.update(matrix)
+    continued = db.train(change, matrix, 1, xgb_model=model)
+    model.set_param(change)
+    model.update(matrix)
+    np.testing.assert_array_equal(model.predict(X), continued.predict(X))
+    with pytest.raises(db.ParameterError, match="cannot change during training"):
+        db.train({}, matrix, 2, callbacks=[Change()])
