@@ -14,7 +14,7 @@ from distboost.errors import ModelError, ParameterError
 from distboost.extras import require
 from distboost.model import config, dump, editing, importance
 from distboost.model.format import dump_pieces, dumps, format_for, loads
-from distboost.model.model import OWN_PREFIX, Model
+from distboost.model.model import HISTORY, Model
 from distboost.model.outputs import Request
 from distboost.model.threaded import predict_data
 from distboost.params import GivenParams, Params
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 ModelSource = files.AnyPath | bytes | bytearray | memoryview
 EvaluationLog = dict[str, dict[str, list[float]]]
 
-_HISTORY = OWN_PREFIX + "history"
 # What a file decides, even for a booster that was given other values before loading it.
 _OF_THE_FILE = ("base_score", "booster", "num_class", "num_parallel_tree", "num_target", "objective")
 
@@ -217,13 +216,13 @@ class Booster:
     @property
     def evaluation_log(self) -> EvaluationLog:
         """`{set: {metric: [values]}}`, ending at the model's last round. It is saved with the model."""
-        return json.loads(self.model.attributes.get(_HISTORY, "{}"))
+        return json.loads(self.model.attributes.get(HISTORY, "{}"))
 
     @evaluation_log.setter
     def evaluation_log(self, log: EvaluationLog) -> None:
-        self.model.attributes.pop(_HISTORY, None)
+        self.model.attributes.pop(HISTORY, None)
         if log:
-            self.model.attributes[_HISTORY] = json.dumps(log, separators=(",", ":"), ensure_ascii=False)
+            self.model.attributes[HISTORY] = json.dumps(log, separators=(",", ":"), ensure_ascii=False)
 
     # What the model is
 

@@ -33,20 +33,21 @@ _COMPILING = "Compiling kernels for this machine. Later runs will reuse them."
 _ROOT = Path(__file__).parent.parent
 _IMPORT = re.compile(r"^from (distboost[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 # No fastmath: it would reorder sums and fuse multiply-adds, and the model would then depend on the CPU.
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 # In a kernel `int` leaves an unsigned number unsigned, and mixing those with signed ones gives floats.
 signed = cast(Callable[[Any], int], np.int64)
 
 
-def kernel(function: Function) -> Callable[..., Any]:
-    """Compile a function that Python calls. It releases the GIL, and is compiled once per machine."""
-    return _compile(function)
-
-
 def lean_kernel(function: Function) -> Callable[..., Any]:
-    """A `kernel` that neither allocates nor returns arrays, and so needs no reference counts: quicker in every way."""
-    return _compile(function, _nrt=False)
+    """Compile a function that Python calls. It releases the GIL, and is compiled once per machine.
+
+    It neither allocates nor returns arrays, and so needs no reference counts: that is quicker in every way.
+    """
+    # Variants of one kernel, cached by different processes, must not share a symbol.
+    for held in _held_functions(function):
+        function.__qualname__ += f"_{held.__module__.replace('.', '_')}_{held.__name__}"
+    return _Kernel(function, targetoptions={"nopython": True, "nogil": True, **_OPTIONS})
 
 
 def formula(function: Function) -> Function:
@@ -57,13 +58,6 @@ def formula(function: Function) -> Function:
 def routine(function: Function) -> Function:
     """Like `formula`, for a function too long to inline everywhere."""
     return cast(Function, register_jitable(**_FRAGMENT_OPTIONS)(function))
-
-
-def _compile(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    # Variants of one kernel, cached by different processes, must not share a symbol.
-    for held in _held_functions(function):
-        function.__qualname__ += f"_{held.__module__.replace('.', '_')}_{held.__name__}"
-    return _Kernel(function, targetoptions={"nopython": True, "nogil": True, **_OPTIONS, **options})
 
 
 def _held_functions(function: Callable[..., Any]) -> list[Callable[..., Any]]:
@@ -96,7 +90,7 @@ class _FragmentCompiler(Compiler):
         return result._replace(entry_point=entry_point)
 
 
-_FRAGMENT_OPTIONS = {"_nrt": False, "pipeline_class": _FragmentCompiler, **_OPTIONS}
+_FRAGMENT_OPTIONS = {"pipeline_class": _FragmentCompiler, **_OPTIONS}
 
 
 class _Kernel(CPUDispatcher):

@@ -14,6 +14,7 @@ from numba import extending, types
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _PAIR = ir.VectorType(_I64, 2)
 
+# numba's own annotation counts the typing context as an argument.
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 yield_processor: Any = types.ExternalFunction("sched_yield", types.int32())
@@ -25,6 +26,12 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def broadcast(builder: Any, number: Any, width: int) -> Any:
+    """Emit a vector with the same number in each lane."""
+    first = builder.insert_element(ir.VectorType(number.type, width)(ir.Undefined), number, _I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_I32, width)([0] * width))
 
 
 @intrinsic

@@ -12,7 +12,7 @@ from distboost.engine.run import FIXED_PARAMS, Run
 from distboost.errors import ParameterError
 from distboost.model.model import Model
 from distboost.params import Params
-from distboost.workers import Workers
+from distboost.workers import local_threads
 
 _SPARE_SETS = 4  # evaluation sets kept beyond those just asked for, for loops that evaluate them one by one
 
@@ -22,7 +22,7 @@ class Stepper:
 
     def __init__(self, nthread: int) -> None:
         self.nthread = nthread
-        self._workers = Workers(threads=nthread if nthread > 0 else None)
+        self._workers = local_threads(nthread)
         self._train: DMatrix | None = None
         self._evals: list[DMatrix] = []
         self._custom = False

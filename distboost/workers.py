@@ -5,6 +5,7 @@ import math
 import threading
 import weakref
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
@@ -130,6 +131,16 @@ class Workers:
 
     def __repr__(self) -> str:
         return f"Workers({self.backend!r}, count={self.settings.count}, threads={self.settings.threads})"
+
+
+def local_threads(nthread: int) -> Workers:
+    """This process's threads, as many as the parameter `nthread` asks for."""
+    return Workers(threads=nthread if nthread > 0 else None)
+
+
+def or_local_threads(workers: Workers | None, nthread: int) -> AbstractContextManager[Workers]:
+    """For a `with` block: the given workers, which stay open after it, or else threads that end with it."""
+    return nullcontext(workers) if workers else local_threads(nthread)
 
 
 def _whole(name: str, value: Any, least: int = 1) -> int:

@@ -24,9 +24,8 @@ def tune(data, workers, stages=STAGES, most_rounds=1000):
     """The parameters and the rounds to train with, and their cross-validated score."""
 
     def cross_validate(params, rounds, **stopping):
-        return db.cv(params, data, rounds, nfold=3, stratified=True, as_pandas=False, workers=workers, **stopping)[
-            SCORE
-        ]
+        table = db.cv(params, data, rounds, nfold=3, stratified=True, as_pandas=False, workers=workers, **stopping)
+        return table[SCORE]
 
     def find_rounds(params):
         scores = cross_validate(params, most_rounds, early_stopping_rounds=20)

@@ -9,7 +9,8 @@ from pathlib import Path
 import distboost
 
 KERNEL = (
-    "from distboost.callee import part\nfrom distboost.jit import kernel\n\n@kernel\ndef whole():\n    return part()\n"
+    "from distboost.callee import part\nfrom distboost.jit import lean_kernel\n\n"
+    "@lean_kernel\ndef whole():\n    return part()\n"
 )
 CALLEE = "from distboost.jit import formula\n\n@formula\ndef part():\n    return {}\n"
 PROGRAM = "from distboost.caller import whole; print(whole(), len(whole.stats.cache_misses))"

@@ -36,13 +36,13 @@ class _Pickler(cloudpickle.Pickler):
 def _reduce_array(array: np.ndarray) -> tuple[Any, ...]:
     """Quicker than numpy's way, and what arrives is always writable: numba compiles anew for read-only arrays."""
     by_column = not array.flags.c_contiguous and array.strides[0] < array.strides[-1]
-    flat = array.ravel("F" if by_column else "C")
+    flat: Any = array.ravel("F" if by_column else "C")
     data = PickleBuffer(flat) if flat.nbytes >= _SEPARATE_BYTES else bytearray(flat.data)
     return _rebuild_array, (data, array.dtype.str, array.shape, by_column)
 
 
 def _rebuild_array(data: Any, dtype: str, shape: tuple[int, ...], by_column: bool) -> np.ndarray:
-    memory = data.obj if type(data) is memoryview else data  # pickle wraps the buffer if its source was read-only
+    memory: Any = data.obj if type(data) is memoryview else data  # pickle wraps a buffer whose source was read-only
     return np.ndarray(shape, dtype, memory, order="F" if by_column else "C")
 
 

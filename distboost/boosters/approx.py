@@ -11,10 +11,10 @@ import numpy as np
 
 from distboost.boosters.base import Context
 from distboost.data.batch import starts_of
-from distboost.data.binned import BYTE, SPARSE, Cuts
+from distboost.data.binned import BYTE, BYTE_CODES, SPARSE, Cuts
 from distboost.data.binning.cuts import make_cuts
 from distboost.data.binning.keys import key_of
-from distboost.data.binning.packing import BYTE_CODES, pack
+from distboost.data.binning.packing import pack
 from distboost.data.binning.sample import Sample
 from distboost.jit import lean_kernel
 from distboost.shard import recoding

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from distboost.jit import formula, lean_kernel
+from distboost.numerics.narrowing import saturated
 from distboost.shard import linear
 from distboost.shard.dispatch import Shards
 from distboost.shard.products import TERM_BITS, Products, Question
-from distboost.tree.export import saturated
 
 # These sizes reach the model, through its rounding. A block's crossings cost work as the square of its size.
 _DENSE_BLOCK = 16

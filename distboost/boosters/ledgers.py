@@ -7,9 +7,9 @@ import numpy as np
 from distboost.boosters.base import Context
 from distboost.boosters.dropping import dropped_trees, weights_of
 from distboost.model.tree import Tree
+from distboost.numerics.narrowing import as_stored
 from distboost.shard import dropout
 from distboost.shard.routing import Addend, add_round
-from distboost.tree.revising import as_stored
 
 _EXACT_BITS = 51  # of a float64, less room for the dropped trees' second weights and for rounding
 # The grid follows the size of the model in steps this large, since each step means summing all trees again.

@@ -8,9 +8,9 @@ import numpy as np
 
 from distboost.boosters.base import Context
 from distboost.boosters.revision import Fit, node_sums
-from distboost.data.binning.keys import values_of
 from distboost.jit import lean_kernel
 from distboost.model.tree import Tree
+from distboost.numerics.ordering import values_of
 from distboost.objectives.links import EXPONENTIAL
 from distboost.objectives.registry import make_objective
 from distboost.shard import leaves

@@ -38,8 +38,7 @@ def check_workers(params: Params, count: int) -> None:
 
 def check_features(params: Params, schema: Schema) -> None:
     if _reads_raw_values(params) and "c" in (types := schema.feature_types or ()):
-        feature = types.index("c")
-        name = repr(schema.feature_names[feature]) if schema.feature_names else feature
+        name = schema.mention(types.index("c"))
         method = "booster=gblinear" if params.booster == "gblinear" else "tree_method=exact"
         raise ParameterError(
             f"{method} cannot use categorical features, such as {name}. Encode them as numbers, leave them out, "

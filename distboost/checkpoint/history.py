@@ -7,9 +7,7 @@ from typing import Any
 from distboost.callback.base import EvalsLog
 from distboost.callback.runner import by_series
 from distboost.errors import CheckpointError
-from distboost.model.model import OWN_PREFIX, Model
-
-ATTRIBUTE = OWN_PREFIX + "history"
+from distboost.model.model import HISTORY, Model
 
 _Series = tuple[str, str]  # set and metric
 
@@ -18,8 +16,8 @@ class History:
     """Takes over the model's stored history, which would otherwise go stale as the model grows."""
 
     def __init__(self, model: Model, first_round: int) -> None:
-        stored = json.loads(model.attributes.pop(ATTRIBUTE, "{}")) if model.rounds else {}
-        model.attributes.pop(ATTRIBUTE, None)
+        text = model.attributes.pop(HISTORY, "{}")
+        stored = json.loads(text) if model.rounds else {}
         self._model = model
         self.first_round = first_round  # the rounds that the run began with
         self._values: dict[_Series, list[float]] = {
@@ -68,7 +66,7 @@ class History:
                 self._texts[series] = (len(values), f"{text},{new}" if done else new)
         if self._texts:
             sets = _nested({series: f"[{text}]" for series, (_, text) in self._texts.items()})
-            model.attributes[ATTRIBUTE] = _json_object({name: _json_object(texts) for name, texts in sets.items()})
+            model.attributes[HISTORY] = _json_object({name: _json_object(texts) for name, texts in sets.items()})
 
     def _mark(self, length: int) -> None:
         # One assignment, so that a signal cannot split it.

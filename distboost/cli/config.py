@@ -46,10 +46,10 @@ def _key(option: click.Parameter) -> str:
 
 
 def _hint(key: str, options: dict[str, click.Parameter]) -> str:
-    from distboost.params.declarations import DECLARATIONS
+    from distboost.params.declarations import CANONICAL
     from distboost.params.suggest import suggestion
 
-    if "params" in options and any(key in (name, *declared.aliases) for name, declared in DECLARATIONS.items()):
+    if "params" in options and key in CANONICAL:
         return " Parameters go under [params]."
     return suggestion(key, options)
 

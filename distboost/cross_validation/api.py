@@ -16,12 +16,13 @@ from distboost.data.matrix import DMatrix
 from distboost.engine.cluster import Cluster
 from distboost.engine.devices import open_device
 from distboost.engine.loading import Store
-from distboost.engine.run import Fold, Run
+from distboost.engine.run import Run
+from distboost.engine.sets import Fold
 from distboost.params import GivenParams, Params
 from distboost.params.spelling import pairs_of
 from distboost.training.messages import Messages
 from distboost.training.request import Request, either, printing_period, read_rounds
-from distboost.workers import Workers
+from distboost.workers import Workers, or_local_threads
 
 Preprocess = Callable[[DMatrix, DMatrix, dict[str, Any]], tuple[DMatrix, DMatrix, GivenParams]]
 
@@ -81,8 +82,7 @@ def cv(
     )
     folding = Folding.read(nfold, stratified, shuffle, seed, folds)
     with Messages(request.params.verbosity, None), ExitStack() as stack:
-        threads = request.params.nthread if request.params.nthread > 0 else None
-        starter = _Starter(request, workers or stack.enter_context(Workers(threads=threads)), stack)
+        starter = _Starter(request, stack.enter_context(or_local_threads(workers, request.params.nthread)), stack)
         splits = folding.splits(dtrain, starter.dataset)
         table = _validate(FoldModels([starter.start(split, fpreproc, given) for split in splits]), request)
     if as_pandas and importlib.util.find_spec("pandas"):

@@ -1,0 +1,1 @@
+"""From any input to checked rows, and from those to bins."""

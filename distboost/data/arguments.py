@@ -1,17 +1,15 @@
 """DMatrix's arguments, from the forms that users pass to the one form that is kept."""
 
 import numbers
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from distboost.data.labels import class_name
-from distboost.data.request import ROLE_KEYWORDS, ColumnKey, listed
+from distboost.data.request import ROLE_KEYWORDS, ColumnKey, listed, repeats
+from distboost.data.schema import FEATURE_TYPES
 from distboost.errors import DataError, ParameterError
-
-_FEATURE_TYPES = ("float", "int", "i", "q", "c")
 
 
 def column_keys(keyword: str, value: Any) -> tuple[ColumnKey, ...]:
@@ -50,14 +48,14 @@ def feature_names(names: Sequence[Any]) -> tuple[str, ...]:
     if isinstance(names, str):
         raise ParameterError("feature_names takes a list of names.")
     checked = tuple(str(name) for name in names)
-    if repeated := [name for name, count in Counter(checked).items() if count > 1]:
+    if repeated := repeats(checked):
         raise ParameterError(f"feature_names must differ from one another, but repeat {listed(repeated)}.")
     return checked
 
 
 def feature_types(types: Sequence[str]) -> tuple[str, ...]:
-    if unknown := sorted({repr(kind) for kind in types if kind not in _FEATURE_TYPES}):
-        raise ParameterError(f"feature_types must be among {listed(_FEATURE_TYPES)}, not {', '.join(unknown)}.")
+    if unknown := sorted({repr(kind) for kind in types if kind not in FEATURE_TYPES}):
+        raise ParameterError(f"feature_types must be among {listed(FEATURE_TYPES)}, not {', '.join(unknown)}.")
     return tuple(str(kind) for kind in types)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -24,6 +24,14 @@ class SparseRows(NamedTuple):
     features: np.ndarray  # int32[entries]
     values: np.ndarray  # float32[entries]
 
+    @staticmethod
+    def of(values: "np.ndarray | SparseRows") -> "SparseRows":
+        """The present cells of dense rows. Sparse ones pass as they are."""
+        if isinstance(values, SparseRows):
+            return values
+        present = values == values
+        return SparseRows(starts_of(present.sum(axis=1)), present.nonzero()[1].astype(np.int32), values[present])
+
     def take(self, rows: np.ndarray) -> "SparseRows":
         lengths = self.starts[rows + 1] - self.starts[rows]
         starts = starts_of(lengths)
@@ -41,6 +49,18 @@ class SparseRows(NamedTuple):
         starts = starts_of(np.concatenate([np.diff(part.starts) for part in parts]))
         _, features, values = zip(*parts, strict=True)
         return SparseRows(starts, np.concatenate(features), np.concatenate(values))
+
+
+_Rows = TypeVar("_Rows", bound=np.ndarray | SparseRows)
+
+
+def read_only(values: _Rows) -> _Rows:
+    """A view for kernels. Users' arrays may be read-only, and numba compiles anew for each of the two kinds."""
+    if isinstance(values, SparseRows):
+        return cast(_Rows, SparseRows(*map(read_only, values)))
+    view = values.view()
+    view.setflags(write=False)
+    return cast(_Rows, view)
 
 
 def starts_of(sizes: "np.ndarray | list[int]") -> np.ndarray:
@@ -73,6 +93,10 @@ class Targets:
     def between(self, start: int, stop: int) -> "Targets":
         arrays = {name: np.ascontiguousarray(array[..., start:stop]) for name, array in self.arrays().items()}
         return Targets(stop - start, **arrays)
+
+    def start_margins(self, intercepts: np.ndarray) -> np.ndarray:
+        """The margins before any tree, in a shape that broadcasts to [outputs, rows]."""
+        return intercepts[:, None] if self.base_margin is None else self.base_margin
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: array for name, array in vars(self).items() if isinstance(array, np.ndarray)}

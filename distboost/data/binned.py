@@ -6,6 +6,7 @@ import numpy as np
 
 # The stores that a feature's bins can live in.
 BYTE, WIDE, SPARSE = 0, 1, 2
+BYTE_CODES = 256
 # Bins, the missing bin and the beyond bin must fit in 16 bits.
 MAX_BINS = 65_534
 

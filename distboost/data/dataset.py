@@ -76,10 +76,6 @@ class Dataset:
         return self._width("weight") > 0
 
     @property
-    def has_bounds(self) -> bool:
-        return self._width("lower_bound") > 0 and self._width("upper_bound") > 0
-
-    @property
     def has_queries(self) -> bool:
         return self.queries is not None
 

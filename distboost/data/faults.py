@@ -27,7 +27,7 @@ class Faults:
 
     def check(self, role: str, values: np.ndarray, first_row: int) -> None:
         fault, is_bad = _RULES[role]
-        self.note(fault, np.atleast_2d(is_bad(values)).any(axis=0), first_row)
+        self.note(fault, np.asarray(np.atleast_2d(is_bad(values)).any(axis=0)), first_row)
 
     def check_targets(self, targets: Targets, first_row: int = 0) -> None:
         for role, values in targets.arrays().items():

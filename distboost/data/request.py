@@ -1,7 +1,7 @@
 """What the user has said about a data set, and what the caller wants from it."""
 
-import codecs
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from distboost.data.schema import Schema
@@ -29,6 +29,10 @@ def option(keyword: str) -> str:
 def listed(names: Sequence[object], limit: int = 8) -> str:
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(quoted(name) for name in names[:limit]) + more
+
+
+def repeats(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
 
 
 def quoted(value: object) -> str:
@@ -64,7 +68,7 @@ class FileOptions:
         if self.thousands is not None and (len(self.thousands) != 1 or self.thousands == (self.decimal or ".")):
             raise ParameterError(f"{option('thousands')} must be one character, other than {option('decimal')}.")
         try:
-            b"".decode(codecs.lookup(self.encoding or "utf-8").name)
+            "".encode(self.encoding or "utf-8")
         except LookupError:
             raise ParameterError(f"{option('encoding')} names no known encoding: {self.encoding!r}.") from None
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 Category = str | int
+FEATURE_TYPES = ("float", "int", "i", "q", "c")
 
 
 @dataclass(frozen=True)
@@ -24,3 +25,7 @@ class Schema:
 
     def is_categorical(self, feature: int) -> bool:
         return self.feature_types is not None and self.feature_types[feature] == "c"
+
+    def mention(self, feature: int) -> str:
+        """A feature as messages name it."""
+        return repr(self.feature_names[feature]) if self.feature_names else str(feature)

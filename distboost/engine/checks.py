@@ -11,14 +11,14 @@ from distboost.errors import DataError, ModelError, ParameterError
 from distboost.metrics.base import Metric
 from distboost.model.format import MAX_OUTPUTS
 from distboost.model.model import Model
+from distboost.model.rows import check_margin_columns
 from distboost.objectives.base import Objective
 from distboost.params import Params
 
 
 def check_shapes(rows: RowSet, training: RowSet, outputs: int) -> None:
     dataset, labels = rows.loaded.dataset, training.loaded.dataset.label_columns
-    if dataset.margin_columns not in (0, outputs):
-        raise DataError(f"base_margin has {dataset.margin_columns} values a row, but the model has {outputs} outputs.")
+    check_margin_columns(dataset.margin_columns, outputs)
     if labels and dataset.label_columns not in (0, labels):
         raise DataError(
             f"An evaluation set has {dataset.label_columns} label columns, but the training data has {labels}."

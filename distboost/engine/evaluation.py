@@ -15,6 +15,7 @@ from distboost.metrics.base import evaluate_all
 from distboost.metrics.registry import make_metric
 from distboost.model.model import Model
 from distboost.model.predict import add_margins
+from distboost.model.rows import check_margin_columns
 from distboost.objectives.registry import make_objective
 from distboost.shard.dispatch import Key, Shards, SpreadSet
 from distboost.workers import Workers
@@ -61,8 +62,7 @@ def _check_shape(dataset: Dataset, model: Model, outputs: int) -> None:
         raise DataError(
             f"The data has {dataset.label_columns} label columns, but the model has {model.outputs} outputs."
         )
-    if dataset.margin_columns not in (0, model.outputs):
-        raise DataError(f"base_margin has {dataset.margin_columns} columns, but the model has {model.outputs} outputs.")
+    check_margin_columns(dataset.margin_columns, model.outputs)
 
 
 def _score(cluster: Cluster, key: Key, dataset: Dataset, model: Model) -> SpreadSet:
@@ -87,6 +87,6 @@ def _score_share(worker: Worker, key: Key, model: Model, shard_count: int, block
 
 def _margins(model: Model, batch: Batch) -> np.ndarray:
     margins = np.empty((model.outputs, batch.targets.rows))
-    margins[...] = model.start_margins()[:, None] if batch.targets.base_margin is None else batch.targets.base_margin
+    margins[...] = batch.targets.start_margins(model.start_margins())
     add_margins(model, batch.values, margins)
     return margins

@@ -121,10 +121,8 @@ class Store:
         """Refuse what cannot fit before it is loaded. Returns the estimate for all sets in use."""
         sizes = {loaded: estimate_bytes(loaded.dataset, outputs) for loaded in self.in_use}
         sizes[self.in_use[0]] += bytes_per_value * self.in_use[0].dataset.entries
-        needed, group = (
-            sum(size for loaded, size in sizes.items() if not loaded.fingerprint),
-            self._cluster.dispatcher.group,
-        )
+        needed = sum(size for loaded, size in sizes.items() if not loaded.fingerprint)
+        group = self._cluster.dispatcher.group
         if needed > _SMALL_BYTES and needed > (free := self._cluster.attempt(group.memory_bytes)):
             enough = math.ceil(1.25 * needed / max(free, 1) * group.size)
             raise DataError(

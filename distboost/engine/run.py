@@ -25,7 +25,7 @@ from distboost.params import Params
 from distboost.shard.dispatch import Shards, SpreadSet
 from distboost.shard.gradients import combine
 from distboost.tree.task import Magnitudes
-from distboost.workers import Workers
+from distboost.workers import Workers, local_threads
 
 __all__ = ["FIXED_PARAMS", "Fold", "Run"]
 
@@ -68,7 +68,7 @@ class Run:
         self._generation = -1
         self._first_round: int | None = None
         with self._timed("load"):
-            self._cluster = Cluster(workers or Workers(threads=params.nthread if params.nthread > 0 else None))
+            self._cluster = Cluster(workers or local_threads(params.nthread))
             self._shards = Shards(self._cluster.dispatcher, new_key("run"))
             self._store = Store(self._cluster, reusable=workers is not None)
             try:

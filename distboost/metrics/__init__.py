@@ -1,0 +1,1 @@
+"""Measures of predictions, which give the same bits however the rows are sharded."""

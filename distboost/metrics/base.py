@@ -60,9 +60,6 @@ class Metric(ABC):
     def conclude(self, measures: list[Any], data: Spread) -> float:
         """On the driver: the value over all rows, to the same bit however they are sharded."""
 
-    def evaluate(self, data: Spread) -> float:
-        return evaluate_all([self], data)[0]
-
     def number_after_at(self, suffix: str, meaning: str, low: float, high: float) -> float:
         """The number in a suffix such as "@0.7", from `low` to `high`."""
         try:

@@ -127,11 +127,8 @@ class _Area(_Curve):
             positive, negative = float(totals[POSITIVE]), float(totals[NEGATIVE])
             # A class that is absent has no area, and does not count.
             if weight := self.class_weight(positive) if isinstance(self.objective, SoftProbabilities) else 1.0:
-                area = (
-                    to_float(np.sum(sums, axis=0)) / self.full_area(positive, negative)
-                    if positive and negative
-                    else math.nan
-                )
+                total = to_float(np.sum(sums, axis=0))
+                area = total / self.full_area(positive, negative) if positive and negative else math.nan
                 areas.append(weight * area)
                 weights.append(weight)
         return math.fsum(areas) / math.fsum(weights) if weights else math.nan

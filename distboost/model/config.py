@@ -10,14 +10,13 @@ from distboost.model.format import XGBOOST_VERSION, write_sizes
 from distboost.model.model import Model
 from distboost.model.objective_format import parameter_text, read_parameters, write_objective
 from distboost.params import Params, scopes
-from distboost.params.declarations import DECLARATIONS
+from distboost.params.declarations import CANONICAL, DECLARATIONS
 
 _GENERAL = ("device", "n_jobs", "nthread", "random_state", "seed", "seed_per_iteration", "validate_parameters")
 _LEARNER = ("booster", "disable_default_eval_metric", "multi_strategy", "objective")
 _METHOD = ("process_type", "tree_method", "updater")
 # These are elsewhere in the document, or describe the model rather than its training.
 _APART = ("base_score", "eval_metric", "num_class", "num_feature", "num_target", "verbosity")
-_NAMES = {spelling: name for name, declared in DECLARATIONS.items() for spelling in (name, *declared.aliases)}
 
 
 def write_config(model: Model) -> str:
@@ -26,7 +25,9 @@ def write_config(model: Model) -> str:
     objective = {key: part for key, part in objective.items() if isinstance(part, str | dict)}
     placed = {*_GENERAL, *_LEARNER, *_APART, *(key for key, _ in _entries(objective) if key != "max_delta_step")}
     used = [
-        spelling for spelling, name in _NAMES.items() if name not in placed and DECLARATIONS[name].scope.holds(params)
+        spelling
+        for spelling, name in CANONICAL.items()
+        if name not in placed and DECLARATIONS[name].scope.holds(params)
     ]
     learner = {
         "generic_param": _block(params, _GENERAL),
@@ -42,7 +43,7 @@ def write_config(model: Model) -> str:
 def _booster_blocks(params: Params, used: list[str]) -> Document:
     if params.booster == "gblinear":
         return {"gblinear_train_param": _block(params, used)}
-    dropout = [spelling for spelling in used if DECLARATIONS[_NAMES[spelling]].scope is scopes.DART]
+    dropout = [spelling for spelling in used if DECLARATIONS[CANONICAL[spelling]].scope is scopes.DART]
     elsewhere = {*dropout, *_METHOD, "num_parallel_tree"}
     return {
         "dart_train_param": _block(params, dropout),
@@ -53,7 +54,7 @@ def _booster_blocks(params: Params, used: list[str]) -> Document:
 
 
 def _block(params: Params, spellings: list[str] | tuple[str, ...]) -> dict[str, str]:
-    return {spelling: _text(_NAMES[spelling], getattr(params, _NAMES[spelling])) for spelling in spellings}
+    return {spelling: _text(CANONICAL[spelling], getattr(params, CANONICAL[spelling])) for spelling in spellings}
 
 
 def _text(name: str, value: Any) -> str:
@@ -68,7 +69,7 @@ def read_config(text: str) -> dict[str, Any]:
         learner = decode(text.encode())["learner"]
         given = dict(_entries({key: part for key, part in learner.items() if key != "learner_model_param"}))
         metrics = [metric["name"] for metric in learner.get("metrics", [])]
-        return {**read_parameters(given, _NAMES), "eval_metric": metrics}
+        return {**read_parameters(given, CANONICAL), "eval_metric": metrics}
     except (ModelError, KeyError, TypeError, AttributeError):
         raise ParameterError("The text is not a configuration from save_config.") from None
 

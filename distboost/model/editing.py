@@ -6,9 +6,9 @@ from types import EllipsisType
 
 import numpy as np
 
+from distboost.data.schema import FEATURE_TYPES
 from distboost.errors import ModelError, ParameterError
 from distboost.model.model import OWN_PREFIX, Model
-from distboost.model.schema_format import FEATURE_TYPES
 from distboost.params import Params
 
 

@@ -14,7 +14,8 @@ from distboost.errors import ModelError
 from distboost.model.model import Model
 from distboost.model.tree import Tree
 from distboost.model.treetop import TOP_LEVELS, VECTOR_ROWS
-from distboost.model.walking import CODES, HIGHEST_KEY, SIGN_BIT, Forest
+from distboost.model.walking import CODES, HIGHEST_KEY, Forest
+from distboost.numerics.ordering import ascending_keys
 
 _TREE = np.dtype(
     [(name, np.int64) for name in ("root", "output", "width", "value_base", "top_depth", "common_depth", "depth")]
@@ -96,8 +97,7 @@ def _block_rows(columns: int) -> int:
 
 def _limits(thresholds: np.ndarray) -> np.ndarray:
     """The highest key that goes left."""
-    bits = (thresholds + np.float32(0)).view(np.uint32)
-    return np.where(bits & SIGN_BIT, ~bits, bits | SIGN_BIT) - np.uint32(1)
+    return ascending_keys(thresholds) - np.uint32(1)
 
 
 def _node_depths(left: np.ndarray, roots: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ def importances(model: Model, importance_type: str) -> dict[str, Any]:
         return {model.feature_name(feature): score for feature, score in enumerate(scores)}
     features, slots, counts = np.unique(_at_splits(model, "feature"), return_inverse=True, return_counts=True)
     if importance_type == "weight":
-        totals = counts.astype(np.float64)
+        totals: np.ndarray = counts.astype(np.float64)
     else:
         totals = np.bincount(slots, _at_splits(model, importance_type.removeprefix("total_")))
         totals = totals if importance_type.startswith("total_") else totals / counts

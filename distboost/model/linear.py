@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from distboost.data.batch import SparseRows
+from distboost.data.batch import SparseRows, read_only
 from distboost.jit import lean_kernel
-from distboost.model.rows import Values, frozen
+from distboost.model.rows import Values
 
 
 def add_linear_margins(weights: np.ndarray, values: Values, margins: np.ndarray) -> None:
     """Adds the bias and then each feature's term, in order, so that dense and sparse rows give the same bits."""
     add = _add_sparse if isinstance(values, SparseRows) else _add_dense
-    add(weights, frozen(values), margins)
+    add(weights, read_only(values), margins)
 
 
 @lean_kernel

@@ -15,6 +15,8 @@ from distboost.params import Params
 OWN_PREFIX = "distboost."
 # The rounds after which a linear model met its `tolerance`.
 CONVERGED = OWN_PREFIX + "converged"
+# The metrics of each round, as JSON.
+HISTORY = OWN_PREFIX + "history"
 
 
 @dataclass(eq=False)
@@ -26,9 +28,7 @@ class Model:
     tree_outputs: list[int] = field(default_factory=list)  # the output that each tree adds to; 0 for vector leaves
     round_ends: list[int] = field(default_factory=list)  # the number of trees after each round
     tree_weights: np.ndarray | None = None  # DART's float32[trees]; replaced, never changed in place
-    linear_weights: np.ndarray | None = (
-        None  # gblinear's float32[features + 1, outputs], with the biases last; likewise
-    )
+    linear_weights: np.ndarray | None = None  # gblinear's float32[features + 1, outputs], biases last; likewise
     objective_state: dict[str, np.ndarray] = field(default_factory=dict)  # what an objective learns between rounds
     attributes: dict[str, str] = field(default_factory=dict)
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distboost.data.batch import Batch
-from distboost.errors import DataError, ModelError, ParameterError
+from distboost.errors import ModelError, ParameterError
 from distboost.model.model import Model
 from distboost.model.predict import add_margins, find_leaves
-from distboost.model.rows import Values, row_count
+from distboost.model.rows import Values, check_margin_columns, row_count
 from distboost.objectives.base import Objective
 from distboost.objectives.registry import make_objective
 from distboost.params import Params
@@ -38,8 +38,8 @@ def predict_values(model: Model, values: Values, base_margin: np.ndarray | None,
     if request.kind == "leaf":
         return _leaves(model, values, trees, request)
     link = _link(model)
-    if base_margin is not None and len(base_margin) != model.outputs:
-        raise DataError(f"base_margin has {len(base_margin)} columns, but the model has {model.outputs} outputs.")
+    if base_margin is not None:
+        check_margin_columns(len(base_margin), model.outputs)
     start = link.start if base_margin is None else base_margin
     if request.kind in ("value", "margin"):
         margins = np.empty((model.outputs, row_count(values)))

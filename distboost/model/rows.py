@@ -1,4 +1,4 @@
-"""A batch's feature values, dense or sparse."""
+"""A batch's feature values, dense or sparse, and whether it fits a model."""
 
 import numpy as np
 
@@ -16,9 +16,8 @@ def take_rows(values: Values, first: int, last: int) -> Values:
     if not isinstance(values, SparseRows):
         return values[first:last]
     starts = values.starts[first : last + 1]
-    return SparseRows(
-        starts - starts[0], values.features[starts[0] : starts[-1]], values.values[starts[0] : starts[-1]]
-    )
+    entries = slice(starts[0], starts[-1])
+    return SparseRows(starts - starts[0], values.features[entries], values.values[entries])
 
 
 def check_width(values: Values, feature_count: int) -> None:
@@ -31,12 +30,7 @@ def check_width(values: Values, feature_count: int) -> None:
         raise DataError(f"The data has {width:,} features, but the model has {feature_count:,}.")
 
 
-def frozen(values: Values) -> Values:
-    """Read-only views. Arrays that can be written to are another type, for which kernels would be compiled again."""
-    return SparseRows(*map(_read_only, values)) if isinstance(values, SparseRows) else _read_only(values)
-
-
-def _read_only(array: np.ndarray) -> np.ndarray:
-    view = array.view()
-    view.setflags(write=False)
-    return view
+def check_margin_columns(columns: int, outputs: int) -> None:
+    """No columns means no base margin."""
+    if columns not in (0, outputs):
+        raise DataError(f"base_margin has {columns} columns, but the model has {outputs} outputs.")

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from distboost.data.schema import Category, Schema
+from distboost.data.schema import FEATURE_TYPES, Category, Schema
 from distboost.errors import ModelError
 from distboost.model.document import Document, count, decode, integers, member, texts
 
-FEATURE_TYPES = ("q", "float", "int", "i", "c")
 _INTEGER_TYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], start=9))
 _INT64, _UINT64 = 15, 16
 

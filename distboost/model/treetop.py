@@ -9,7 +9,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from distboost.machine import broadcast, intrinsic
 
 TOP_LEVELS = 4
 VECTOR_ROWS = 16
@@ -35,11 +36,11 @@ def cross_top(_: Any, left: Any, key_start: Any, limit: Any, keys: Any, reached:
 def _chooser(builder: Any, nodes: list[Any], keys: Any, node: Any, levels: int) -> Callable[[Any], Any]:
     """Emit the loads of the nodes below `node` now, and return what emits the comparisons for one vector of rows."""
     if levels == 0:
-        end = _repeated(builder, node)
+        end = broadcast(builder, node, VECTOR_ROWS)
         return lambda row: end
     left, key_start, limit = (builder.load(_entry(builder, array, node)) for array in nodes)
     right = builder.add(left, builder.zext(builder.icmp_unsigned("!=", left, node), _WORD))
-    column, limits = _entry(builder, keys, key_start), _repeated(builder, limit)
+    column, limits = _entry(builder, keys, key_start), broadcast(builder, limit, VECTOR_ROWS)
     on_left, on_right = (_chooser(builder, nodes, keys, child, levels - 1) for child in (left, right))
 
     def choose(row: Any) -> Any:
@@ -56,8 +57,3 @@ def _entry(builder: Any, array: Any, index: Any) -> Any:
 
 def _vector_at(builder: Any, array: Any, index: Any) -> Any:
     return builder.bitcast(builder.gep(array, [index]), _VECTOR.as_pointer())
-
-
-def _repeated(builder: Any, word: Any) -> Any:
-    single = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), word, _WORD(0))
-    return builder.shuffle_vector(single, single, ir.Constant(_VECTOR, None))

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
-from distboost.data.batch import SparseRows
+from distboost.data.batch import SparseRows, read_only
 from distboost.jit import formula, lean_kernel, routine
 from distboost.machine import address, prefetch
-from distboost.model.rows import Values, frozen, row_count
+from distboost.model.rows import Values, row_count
 from distboost.model.tree import CATEGORY_LIMIT
 from distboost.model.treetop import VECTOR_ROWS, cross_top
 
@@ -146,7 +146,7 @@ def _step_lanes(step: Step, forest: Forest, keys: np.ndarray, nodes: Nodes) -> N
 def _find_leaves(step: Step, forest: Forest, tree: Any, keys: np.ndarray, rows: int, scratch: np.ndarray) -> None:
     """Leave each row's leaf at the start of `scratch`, which has room for two blocks."""
     if tree.top_depth:
-        cross_top(forest.left, forest.key_start, forest.limit, keys, scratch, tree.root, rows)  # type: ignore[call-arg]
+        cross_top(forest.left, forest.key_start, forest.limit, keys, scratch, tree.root, rows)
     else:
         for row in range(uint64(forest.block_rows)):
             scratch[row] = tree.root
@@ -246,4 +246,4 @@ _key_kernel = functools.cache(lean_kernel)
 
 
 def _key_maker(values: Values) -> tuple[MakeKeys, Values]:
-    return (sparse_keys if isinstance(values, SparseRows) else dense_keys), frozen(values)
+    return (sparse_keys if isinstance(values, SparseRows) else dense_keys), read_only(values)

@@ -11,7 +11,7 @@ from distboost.jit import formula
 
 _LN2_HIGH = 0.6931471803691238  # its low 21 bits are zero, so multiplying by an exponent is exact
 _LN2_LOW = 1.9082149292705877e-10
-_LOG2_E = 1.4426950408889634
+LOG2_E = 1.4426950408889634
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
@@ -28,7 +28,7 @@ def power_of_two(exponent: int) -> float:
 def exp(x: float) -> float:
     bounded = -746.0 if x < -746.0 else x
     bounded = 710.0 if bounded > 710.0 else bounded
-    shifted = bounded * _LOG2_E + _ROUNDER
+    shifted = bounded * LOG2_E + _ROUNDER
     whole = shifted - _ROUNDER
     r = bounded - whole * _LN2_HIGH - whole * _LN2_LOW
     # The Taylor series to r ** 13, grouped so that the multiplications need not wait for one another.

@@ -10,10 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
+
+from distboost.machine import broadcast, intrinsic
 
 WIDTH = 16
 _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
@@ -25,7 +27,6 @@ class _LanesType(types.Type):
         super().__init__("Lanes")
 
 
-_intrinsic: Callable[..., Any] = extending.intrinsic  # its own annotation counts the typing context as an argument
 _LANES = _LanesType()
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
@@ -40,7 +41,7 @@ def _is_float32_row(array: Any) -> bool:
     return (array.dtype, array.ndim, array.layout) == (types.float32, 1, "C")
 
 
-@_intrinsic
+@intrinsic
 def load(typing: Any, array: Any, start: Any) -> Any:
     """`array[start:start + WIDTH]`, which must exist."""
 
@@ -50,7 +51,7 @@ def load(typing: Any, array: Any, start: Any) -> Any:
     return (_LANES(array, start), emit) if _is_float32_row(array) else None
 
 
-@_intrinsic
+@intrinsic
 def store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args), align=4)
@@ -62,9 +63,7 @@ def store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
 def _widen(context: Any, builder: Any, value: Any, kind: Any) -> Any:
     if kind == _LANES:
         return value
-    number = context.cast(builder, value, kind, types.float32)
-    first = builder.insert_element(_VECTOR(ir.Undefined), number, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, first, _INTEGERS([0] * WIDTH))
+    return broadcast(builder, context.cast(builder, value, kind, types.float32), WIDTH)
 
 
 def _emitter(build: Callable[..., Any]) -> Callable[..., Any]:
@@ -79,13 +78,13 @@ def _emitter(build: Callable[..., Any]) -> Callable[..., Any]:
     return emit
 
 
-@_intrinsic
+@intrinsic
 def repeated(typing: Any, number: Any) -> Any:
     """The same number in each lane."""
     return _LANES(number), _emitter(lambda builder, lanes: lanes)
 
 
-@_intrinsic
+@intrinsic
 def if_above(typing: Any, value: Any, bound: Any, then: Any, otherwise: Any) -> Any:
     """`then if value > bound else otherwise`, in each lane."""
 
@@ -96,7 +95,7 @@ def if_above(typing: Any, value: Any, bound: Any, then: Any, otherwise: Any) -> 
     return (_LANES if _LANES in kinds else types.float64)(*kinds), _emitter(build)
 
 
-@_intrinsic
+@intrinsic
 def total(typing: Any, lanes: Any) -> Any:
     """The sum of the lanes, by halves."""
 

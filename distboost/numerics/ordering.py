@@ -9,6 +9,19 @@ import numpy as np
 from distboost.jit import formula
 
 _SAMPLE_ROWS = 256  # from each shard
+_SIGN = np.uint32(2**31)
+
+
+def ascending_keys(values: np.ndarray) -> np.ndarray:
+    """uint32 in the order of these float32."""
+    bits = (values + np.float32(0)).view(np.uint32)  # the addition turns -0.0 into 0.0
+    return bits ^ ((bits.view(np.int32) >> 31).view(np.uint32) | _SIGN)
+
+
+def values_of(keys: np.ndarray) -> np.ndarray:
+    """The float32 whose `ascending_keys` are the low 32 bits of these integers."""
+    bits = keys.astype(np.uint32)
+    return np.where(bits & _SIGN, bits ^ _SIGN, ~bits).view(np.float32)
 
 
 @formula

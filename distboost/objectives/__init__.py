@@ -1,0 +1,1 @@
+"""The losses: their gradients, links and starting scores."""

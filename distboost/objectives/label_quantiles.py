@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from distboost.data.spread import ScoredRows, Spread
+from distboost.numerics.ordering import ascending_keys, values_of
 from distboost.objectives.base import labels_of
 from distboost.objectives.means import check_weight, weight_scale, weight_sum
 
@@ -34,17 +35,12 @@ def _select(data: Spread, amounts: list[int]) -> list[float]:
         candidates = keys[:, None] + (np.arange(1, 1 << _DIGIT_BITS) << shift)
         below = np.asarray(sum(data.map(_weight_below, candidates.astype(np.uint32), shift == 0)))
         keys += (below < np.array(amounts)[:, None]).sum(axis=1) << shift
-    return _flip_negatives((keys - 2**31).astype(np.int32)).view(np.float32).tolist()
-
-
-def _flip_negatives(bits: np.ndarray) -> np.ndarray:
-    """Between the bits of float32 numbers and int32 numbers in the same order, either way."""
-    return bits ^ (bits >> 31 & 0x7FFFFFFF)
+    return values_of(keys).tolist()
 
 
 def _sort_labels(part: ScoredRows, scale: float) -> tuple[int, bool]:
     label, weight = labels_of(part.targets, "A quantile")[0], part.targets.weight
-    keys = _flip_negatives((label + np.float32(0)).view(np.int32)).view(np.uint32) ^ np.uint32(2**31)
+    keys = ascending_keys(label)
     if weight is None:
         part.scratch[_SORTED] = np.sort(keys), None
         return len(keys), False

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distboost.jit import formula, lean_kernel
-from distboost.numerics.elementary import exp, log1p
+from distboost.numerics.elementary import LOG2_E, exp, log1p
 from distboost.numerics.lanes import WIDTH, if_above, load, repeated, store, total
 from distboost.objectives.binary import SMALLEST_HESSIAN
 
@@ -17,7 +17,6 @@ PAIRWISE, NDCG, MAP = range(3)
 TABLE_ROWS = 10
 MARGIN, GAIN, AS_UPPER, AS_LOWER, RANK, ODDS, GRADIENT, HESSIAN, TOP_GRADIENT, TOP_HESSIAN = range(TABLE_ROWS)
 
-_LOG2_E = 1.4426950408889634
 _REBASE_GAP = 20.0
 _LOWEST_LOG_ODDS = -60.0  # far below what counts even after that gap, yet clear of float32's slow subnormal numbers
 
@@ -142,7 +141,7 @@ def write_back(rows: Rows, query: int, settings: Settings, table: np.ndarray, pu
     if settings.normalized and settings.sampled:
         factor /= settings.pair_count
     elif settings.normalized and pull > 0:
-        factor *= log1p(2.0 * pull) * _LOG2_E / (2.0 * pull)
+        factor *= log1p(2.0 * pull) * LOG2_E / (2.0 * pull)
     start, stop = rows.starts[query], rows.starts[query + 1]
     order = rows.order[start:stop]
     for rank in range(len(order)):

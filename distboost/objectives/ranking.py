@@ -165,9 +165,8 @@ def _survey_queries(part: ScoredRows) -> tuple[int, np.ndarray | None]:
     if part.targets.query is None:
         return 0, None
     queries = queries_of(part)
-    return queries.longest, kept(
-        part, "query weight", lambda: query_sums(queries.weights, np.ones_like(queries.weights))
-    )
+    sums = kept(part, "query weight", lambda: query_sums(queries.weights, np.ones_like(queries.weights)))
+    return queries.longest, sums
 
 
 def _row_range(part: ScoredRows) -> slice:

@@ -241,6 +241,7 @@ class Declared:
 
 
 DECLARATIONS: dict[str, Declaration] = {each.name: each.metadata["declaration"] for each in fields(Declared)}
+CANONICAL = {spelling: name for name, declared in DECLARATIONS.items() for spelling in (name, *declared.aliases)}
 
 _ARGUMENT = "it is an argument of train()"
 _FOR_DATA = "it is an argument of DMatrix"

@@ -104,11 +104,9 @@ def _surprises(changes: Mapping[str, Any], unused: list[str], params: Params) ->
     for name in unused:
         if name in changes:
             yield f"{name} is not used: it is for {DECLARATIONS[name].scope.description}."
-    if "tree_method" not in unused and changes.get("tree_method", params.tree_method) not in (
-        params.tree_method,
-        "gpu_hist",
-    ):
-        yield f"tree_method={changes['tree_method']} is not used: updater={params.updater[0]} overrules it."
+    asked = changes.get("tree_method", params.tree_method)
+    if "tree_method" not in unused and asked not in (params.tree_method, "gpu_hist"):
+        yield f"tree_method={asked} is not used: updater={params.updater[0]} overrules it."
     if params.given().get("booster") != "dart" == params.booster and changes.keys() & {"rate_drop", "one_drop"}:
         yield "rate_drop and one_drop turn gbtree into dart, as in XGBoost 3.4. Set booster=dart to confirm it."
 

@@ -4,13 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from distboost.errors import ParameterError
-from distboost.params.declarations import DECLARATIONS, WITHOUT_EFFECT
+from distboost.params.declarations import CANONICAL, DECLARATIONS, WITHOUT_EFFECT
 from distboost.params.kinds import FLAG, Kind
 from distboost.params.suggest import suggestion
 
 GivenParams = Mapping[str, Any] | Iterable[tuple[str, Any]] | None
-
-_NAMES = {spelling: name for name, declared in DECLARATIONS.items() for spelling in (name, *declared.aliases)}
 
 
 def read_value(name: str, kind: Kind, value: Any) -> Any:
@@ -29,8 +27,8 @@ def read_given(given: GivenParams, *, strict: bool) -> tuple[dict[str, Any], lis
     if read_value("silent", FLAG, spelt.pop("silent", False)):
         spelt.setdefault("verbosity", 0)
     # As in XGBoost, the longer of two spellings wins.
-    for spelling in sorted(spelt.keys() & _NAMES.keys(), key=lambda spelling: (-len(spelling), spelling)):
-        name = _NAMES[spelling]
+    for spelling in sorted(spelt.keys() & CANONICAL.keys(), key=lambda spelling: (-len(spelling), spelling)):
+        name = CANONICAL[spelling]
         value = read_value(spelling, DECLARATIONS[name].kind, spelt.pop(spelling))
         if values.setdefault(name, value) != value:
             notes.append(f"{spelling}={value} is not used: another spelling of it is given as {values[name]}.")
@@ -38,7 +36,7 @@ def read_given(given: GivenParams, *, strict: bool) -> tuple[dict[str, Any], lis
         if spelling in WITHOUT_EFFECT:
             notes.append(f"{spelling} is not used: {WITHOUT_EFFECT[spelling]}.")
             continue
-        message = f"Unknown parameter {spelling!r}.{suggestion(spelling, _NAMES)}"
+        message = f"Unknown parameter {spelling!r}.{suggestion(spelling, CANONICAL)}"
         if values.get("validate_parameters", strict):
             raise ParameterError(message)
         notes.append(message)

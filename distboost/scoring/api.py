@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from distboost import files
@@ -13,11 +12,10 @@ from distboost.data.request import ColumnKey
 from distboost.destinations import check_outputs
 from distboost.engine.cluster import Cluster
 from distboost.engine.evaluation import evaluate_model
-from distboost.model.model import Model
 from distboost.scoring.columns import Scorer
 from distboost.scoring.waves import score_in_waves
 from distboost.scoring.writers import ending_of, write_tables
-from distboost.workers import Workers
+from distboost.workers import Workers, or_local_threads
 
 
 def predict_to_file(
@@ -42,7 +40,7 @@ def predict_to_file(
     scorer = Scorer(Booster(model_file=model).model, kind, iteration_range)
     keep = [keep] if isinstance(keep, str | int) else list(dict.fromkeys(keep))
     columns = scorer.width() + len(keep)
-    with _or_threads(workers, scorer.model) as chosen:
+    with or_local_threads(workers, scorer.model.params.nthread) as chosen:
         cluster = Cluster(chosen)
         dataset = describe(matrix, cluster.scan, scorer.model.schema, labelled=False, carry=keep)
         write_tables(score_in_waves(cluster, dataset, scorer, columns), output)
@@ -62,16 +60,9 @@ def evaluate(
     """
     trained = Booster(model_file=model).model
     trained.params = trained.params.updated({"eval_metric": metrics or None}, warn=False)
-    with _or_threads(workers, trained) as chosen:
+    with or_local_threads(workers, trained.params.nthread) as chosen:
         return evaluate_model(trained, _as_matrix(data), chosen)
 
 
 def _as_matrix(data: Any) -> DMatrix:
     return data if isinstance(data, DMatrix) else DMatrix(data)
-
-
-def _or_threads(workers: Workers | None, model: Model) -> AbstractContextManager[Workers]:
-    """The given workers, which stay open, or else this process's threads."""
-    return (
-        nullcontext(workers) if workers else Workers(threads=model.params.nthread if model.params.nthread > 0 else None)
-    )

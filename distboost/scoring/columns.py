@@ -107,11 +107,9 @@ class Scorer:
     def _output_names(self, count: int) -> list[str]:
         model = self.model
         names = _class_names(model) if classes.is_multiclass(model) else model.schema.label_names or ()
-        return (
-            [PREDICTION]
-            if count == 1
-            else [f"{PREDICTION}_{name}" for name in (names if len(names) == count else range(count))]
-        )
+        if count == 1:
+            return [PREDICTION]
+        return [f"{PREDICTION}_{name}" for name in (names if len(names) == count else range(count))]
 
 
 def _class_names(model: Model) -> list[str]:

@@ -54,5 +54,5 @@ def _add(shard: Shard, addends: list[Addend], backup: bool) -> None:
 
 
 def _open_account(part: Part, start: np.ndarray) -> Account:
-    base_margin, (outputs, rows) = part.holding.binned.targets.base_margin, part.margins.shape
-    return Account(start[:, None] if base_margin is None else base_margin, np.zeros((2 * outputs, rows)))
+    outputs, rows = part.margins.shape
+    return Account(part.holding.binned.targets.start_margins(start), np.zeros((2 * outputs, rows)))

@@ -6,9 +6,9 @@ import numpy as np
 
 from distboost.data.batch import starts_of
 from distboost.data.binned import Cuts
-from distboost.data.binning.keys import values_of
 from distboost.jit import lean_kernel
 from distboost.model.tree import Tree
+from distboost.numerics.ordering import values_of
 from distboost.shard.growth import Order
 from distboost.shard.raw import SparseColumns, kept_rows, read_columns
 from distboost.shard.sampling import sampled_rows

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distboost.data.binned import BinnedRows
+from distboost.data.binned import BYTE_CODES, BinnedRows
 from distboost.machine import aligned_zeros
 from distboost.shard.barrier import cancel, make_barrier
 from distboost.shard.histogram import PACKED_BINS
@@ -72,11 +72,9 @@ def add_grown_tree(shard: Shard, picked: np.ndarray | None, values: np.ndarray) 
     node_count = int(frontier.state["nodes"][0])
     for part in shard.parts:
         holding, margins = part.holding, part.margins[order.first_output : order.first_output + values.shape[1]]
-        partition, bins, grown_here = (
-            partition_of(holding, growth.room.nodes),
-            holding.binned.bins,
-            part is shard.training,
-        )
+        partition = partition_of(holding, growth.room.nodes)
+        bins = holding.binned.bins
+        grown_here = part is shard.training
         add_leaves(
             partition, frontier.nodes, node_count, values, bins, holding.cuts, holding.packing, margins, grown_here
         )
@@ -110,7 +108,8 @@ class Growth:
         self.whole_layout = self._lay_out(np.ones(len(self.cuts.categorical), np.bool_))
         room, bins = self.room, int(self.whole_layout.slices[-1])
         # Slices end at the edge of a column, so one can exceed its share by the widest column.
-        slice_bins = min(bins, bins // sum(setup.shard_counts) + max(256, int(self.packing.radix.max(initial=0))))
+        widest = max(BYTE_CODES, int(self.packing.radix.max(initial=0)))
+        slice_bins = min(bins, bins // sum(setup.shard_counts) + widest)
         first = int(self.first_searchers[worker.rank])
         self.frontiers = [make_frontier(room) for _ in self.seats]
         self.searchers = [

@@ -5,10 +5,10 @@ A histogram is int64[bins, 2], laid out by `tree.layout`. `pairs` is the flat fl
 
 import numpy as np
 
-from distboost.data.binned import BinnedRows
+from distboost.data.binned import BYTE_CODES, BinnedRows
 from distboost.jit import formula, routine, signed
 from distboost.machine import add_to_bin, address, load_byte, load_four_bytes, prefetch
-from distboost.tree.layout import BYTE_CODES, Layout
+from distboost.tree.layout import Layout
 from distboost.tree.task import NARROW_RUN, fixed_gradient, fixed_hessian
 
 _PANEL = 64  # columns in one pass: a cache line of a row, and histograms that fit the second-level cache

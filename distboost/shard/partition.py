@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distboost.data.binned import BYTE, SPARSE, BinnedRows, Cuts, Packing
+from distboost.data.binned import BYTE, BYTE_CODES, SPARSE, BinnedRows, Cuts, Packing
 from distboost.jit import formula, lean_kernel, routine, signed
 from distboost.numerics.randomness import uniform
 from distboost.tree.nodes import CODES_GO_LEFT, DEFAULT_LEFT, FEATURE, POSITION, Nodes, codes_start, is_split
@@ -93,11 +93,9 @@ def place_of(partition: Partition, nodes: Nodes, node: int) -> tuple[int, slice]
 def fill_table(tables: np.ndarray, split: np.ndarray, outputs: int, cuts: Cuts, packing: Packing) -> int:
     """Note whether each code in the column of the split's feature goes left, and return which table says so."""
     feature, by_bin, by_code = split[FEATURE], tables[_BY_BIN], tables[_BY_CODE]
-    count, stride, radix = (
-        cuts.starts[feature + 1] - cuts.starts[feature],
-        packing.stride[feature],
-        packing.radix[feature],
-    )
+    count = cuts.starts[feature + 1] - cuts.starts[feature]
+    stride = packing.stride[feature]
+    radix = packing.radix[feature]
     categorical, position = cuts.categorical[feature], split[POSITION]
     leading = position if not categorical else 0 if split[CODES_GO_LEFT] else count
     for code in range(np.uint64(count)):
@@ -109,12 +107,12 @@ def fill_table(tables: np.ndarray, split: np.ndarray, outputs: int, cuts: Cuts, 
         for code in range(count + 2):
             by_code[code ^ count] = by_bin[code]
         return _BY_CODE
-    if packing.store[feature] != BYTE or (stride == 1 and radix > 128):
+    if packing.store[feature] != BYTE or (stride == 1 and radix > BYTE_CODES // 2):
         return _BY_BIN
     for digit in range(radix):
         for code in range(digit * stride, digit * stride + stride):
             by_code[code] = by_bin[digit]
-    for code in range(np.uint64(stride * radix), np.uint64(256)):
+    for code in range(np.uint64(stride * radix), np.uint64(BYTE_CODES)):
         by_code[code] = by_code[code - np.uint64(stride * radix)]
     return _BY_CODE
 
@@ -124,10 +122,8 @@ def split_rows(partition: Partition, nodes: Nodes, node: int, bins: BinnedRows, 
     """Send a node's rows to its children."""
     feature, info = nodes.splits[node, FEATURE], nodes.info[node]
     start, stop = partition.ranges[node, 0], partition.ranges[node, 1]
-    rows, target = (
-        partition.order[place_of(partition, nodes, node)],
-        partition.order[1 - (info["depth"] & 1), start:stop],
-    )
+    rows = partition.order[place_of(partition, nodes, node)]
+    target = partition.order[1 - (info["depth"] & 1), start:stop]
     goes_left = partition.tables[fill_table(partition.tables, nodes.splits[node], nodes.bounds.shape[1], cuts, packing)]
     store, column = packing.store[feature], packing.column[feature]
     if store == BYTE:
@@ -207,9 +203,8 @@ def _finish_node(
     elif is_split(info, left) or is_split(info, left + 1) or packing.store[feature] != BYTE:
         split_rows(partition, nodes, node, bins, cuts, packing)
     else:
-        goes_left = partition.tables[
-            fill_table(partition.tables, nodes.splits[node], nodes.bounds.shape[1], cuts, packing)
-        ]
+        table = fill_table(partition.tables, nodes.splits[node], nodes.bounds.shape[1], cuts, packing)
+        goes_left = partition.tables[table]
         codes, right = bins.byte_columns[packing.column[feature]], np.uint64(info[left]["number"] + 1)
         for output in range(len(margins)):
             margin = margins[output]

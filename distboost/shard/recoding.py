@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distboost.data.binned import BYTE, SPARSE, WIDE, BinnedRows, Cuts, Packing
+from distboost.data.binned import BYTE, BYTE_CODES, SPARSE, WIDE, BinnedRows, Cuts, Packing
 from distboost.data.binning.blocks import aligned_rows
 from distboost.data.binning.dense import copy_to_rows
-from distboost.data.binning.packing import BYTE_CODES, column_count
+from distboost.data.binning.packing import column_count
 from distboost.jit import formula, lean_kernel
 from distboost.shard.shard import Holding, Shard
 from distboost.shard.stand_in import stand_in_of
@@ -39,10 +39,8 @@ def make_room(stand_in: Shard, cuts: Cuts, packing: Packing) -> None:
 def weigh_bins(shard: Shard, output: int, unit: float, features: np.ndarray) -> np.ndarray:
     """int64[fine bins]: the stand-in's hessian in each bin of the given features, in fixed point."""
     holding = shard.training.holding
-    masses, weights = (
-        np.zeros(len(holding.cuts.edges), np.int64),
-        holding.zeros("weights", (holding.block.rows,), np.int64),
-    )
+    masses = np.zeros(len(holding.cuts.edges), np.int64)
+    weights = holding.zeros("weights", (holding.block.rows,), np.int64)
     by_code = holding.zeros("masses by code", (2**16,), np.int64)
     _weigh(
         _binned(holding), features, stand_in_of(shard).gradients[output].reshape(-1), 1 / unit, weights, by_code, masses
@@ -122,11 +120,9 @@ def _recode(fine: Binned, coarse: Binned, features: np.ndarray, tables: np.ndarr
     by_bin, by_code = tables[0], tables[1]
     for feature in features:
         _merge_bins(fine.cuts, coarse.cuts, feature, by_bin)
-        source, target, stride = (
-            fine.packing.column[feature],
-            coarse.packing.column[feature],
-            coarse.packing.stride[feature],
-        )
+        source = fine.packing.column[feature]
+        target = coarse.packing.column[feature]
+        stride = coarse.packing.stride[feature]
         if coarse.packing.store[feature] == WIDE:
             _translate(fine.bins.wide_columns[source], by_bin, 1, coarse.bins.wide_columns[target])
         elif fine.packing.store[feature] == WIDE:

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from distboost.jit import formula, lean_kernel
+from distboost.numerics.narrowing import FLOAT32_MAX
 from distboost.shard.gradients import measure
 from distboost.shard.partition import RowSample, is_sampled
 from distboost.shard.shard import Shard
 from distboost.shard.stand_in import stand_in_of
 
 _HESSIAN_SHARE = 0.1
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 # Sizes are tallied in classes by their leading bits, sixteen to an octave.
 CLASS_SHIFT = 19
 CLASSES = 2**31 >> CLASS_SHIFT
@@ -29,10 +29,8 @@ def sampled_rows(shard: Shard, sample: RowSample) -> np.ndarray:
 def tally_sizes(shard: Shard, outputs: slice) -> np.ndarray:
     """int64[CLASSES, 2]: how many rows have a size in each class, and the sum of those sizes' bits."""
     gradients = shard.gradients[outputs]
-    sizes, tally = (
-        shard.training.holding.zeros("sizes", gradients.shape[1:2], np.float32),
-        np.zeros((CLASSES, 2), np.int64),
-    )
+    sizes = shard.training.holding.zeros("sizes", gradients.shape[1:2], np.float32)
+    tally = np.zeros((CLASSES, 2), np.int64)
     _measure(gradients.reshape(len(gradients), -1), sizes, tally)
     return tally
 
@@ -59,7 +57,7 @@ def _mark_sample(sample: RowSample, first_row: int, chosen: np.ndarray) -> None:
 
 @formula
 def size_of(g: float, h: float, earlier: float) -> float:
-    return min(math.sqrt(earlier * earlier + g * g + _HESSIAN_SHARE * h * h), _FLOAT32_MAX)
+    return min(math.sqrt(earlier * earlier + g * g + _HESSIAN_SHARE * h * h), FLOAT32_MAX)
 
 
 @lean_kernel

@@ -68,16 +68,15 @@ class Part:
         return self.rounds == rounds
 
     def reset(self, start: np.ndarray) -> None:
-        base_margin = self.holding.binned.targets.base_margin
         self.rounds = None
-        self.margins[:] = start[:, None] if base_margin is None else base_margin
+        self.margins[:] = self.holding.binned.targets.start_margins(start)
 
-    def add_model(self, model: Model, first_tree: int = 0, last_tree: int | None = None) -> None:
+    def add_model(self, model: Model) -> None:
         """Add trees from the raw values, which serves for any cuts."""
         block = self.holding.block
         for batch in block.batches():
             first = batch.first_row - block.first_row
-            add_margins(model, batch.values, self.margins[:, first : first + batch.targets.rows], first_tree, last_tree)
+            add_margins(model, batch.values, self.margins[:, first : first + batch.targets.rows])
 
 
 class Selection(NamedTuple):

@@ -1,7 +1,7 @@
 """One call of `train`: find the checkpoint, load the data, and boost."""
 
 import logging
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +24,7 @@ from distboost.training.messages import Messages
 from distboost.training.request import Request, Saving
 from distboost.training.signals import exit_on_sigterm
 from distboost.training.summary import Summary
-from distboost.workers import Workers
+from distboost.workers import or_local_threads
 
 _logger = logging.getLogger("distboost")
 
@@ -180,6 +180,5 @@ class Session:
 
 
 def _fresh_schema(request: Request) -> Schema:
-    threads = max(request.params.nthread, 0) or None
-    with nullcontext(request.workers) if request.workers else Workers(threads=threads) as workers:
+    with or_local_threads(request.workers, request.params.nthread) as workers:
         return describe(request.data, Cluster(workers).scan).schema

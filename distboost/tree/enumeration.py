@@ -11,9 +11,9 @@ import numpy as np
 
 from distboost.data.binning.keys import key_of, value_of
 from distboost.jit import formula, lean_kernel, routine
+from distboost.numerics.narrowing import saturated
 from distboost.tree import candidates
 from distboost.tree.columns import Choice, choose_for_node
-from distboost.tree.export import saturated
 from distboost.tree.frontier import Frontier, can_split
 from distboost.tree.nodes import DEFAULT_LEFT, FEATURE, GAIN, SUMS, Nodes, codes_start, left_sums_start
 from distboost.tree.rules import Rules, leaf_weight, score

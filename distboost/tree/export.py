@@ -3,8 +3,9 @@
 import numpy as np
 
 from distboost.data.binned import Cuts
-from distboost.jit import formula, lean_kernel
+from distboost.jit import lean_kernel
 from distboost.model.tree import Tree
+from distboost.numerics.narrowing import saturated
 from distboost.tree.frontier import Frontier
 from distboost.tree.nodes import (
     CODES_GO_LEFT,
@@ -18,8 +19,6 @@ from distboost.tree.nodes import (
 )
 from distboost.tree.rules import Penalty, leaf_weight
 
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
-
 
 def export_tree(frontier: Frontier, cuts: Cuts, penalty: Penalty, units: np.ndarray, eta: float) -> Tree:
     count, outputs = int(frontier.state["committed"][0]), len(units)
@@ -31,12 +30,6 @@ def export_tree(frontier: Frontier, cuts: Cuts, penalty: Penalty, units: np.ndar
         _fill_categories(frontier, cuts, links, np.zeros(len(cuts.edges), np.bool_), categories)
     left, feature, threshold, gain, cover = links[0, :count], links[1, :count], numbers[0], numbers[1], numbers[2]
     return Tree(left, feature, threshold, default_left, leaves[0], leaves[1], gain, cover, links[2], categories)
-
-
-@formula
-def saturated(value: float) -> float:
-    """The value within the range of float32, in which model files hold it."""
-    return min(max(value, -_FLOAT32_MAX), _FLOAT32_MAX)
 
 
 @lean_kernel

@@ -10,9 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distboost.data.binned import BYTE, SPARSE, WIDE, Cuts, Packing
-
-BYTE_CODES = 256
+from distboost.data.binned import BYTE, BYTE_CODES, SPARSE, WIDE, Cuts, Packing
 
 
 class Layout(NamedTuple):

@@ -6,9 +6,8 @@ import numpy as np
 
 from distboost.jit import lean_kernel
 from distboost.model.tree import Tree
+from distboost.numerics.narrowing import as_stored
 from distboost.tree.rules import Penalty, leaf_weight, score
-
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def pruned(tree: Tree, gamma: float, max_depth: int, eta: float) -> Tree:
@@ -46,10 +45,6 @@ def with_leaves(tree: Tree, weight: np.ndarray, eta: float) -> Tree:
     """With these weights, float[nodes, outputs], and leaves of `eta` times as much."""
     value = np.where(tree.left[:, None] < 0, eta * weight.astype(np.float64), 0.0)
     return replace(tree, weight=as_stored(weight), value=as_stored(value))
-
-
-def as_stored(values: np.ndarray) -> np.ndarray:
-    return values.clip(-_FLOAT32_MAX, _FLOAT32_MAX).astype(np.float32)
 
 
 @lean_kernel

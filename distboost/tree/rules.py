@@ -96,10 +96,8 @@ def child_weights(
 ) -> tuple[float, float, bool]:
     """The weights for (left G, left H, right G, right H), pooled if they break the monotone sign, and if they do."""
     left_g, left_h, right_g, right_h = sums
-    left, right = (
-        leaf_weight(left_g, left_h, penalty, lower, upper),
-        leaf_weight(right_g, right_h, penalty, lower, upper),
-    )
+    left = leaf_weight(left_g, left_h, penalty, lower, upper)
+    right = leaf_weight(right_g, right_h, penalty, lower, upper)
     if sign * (left - right) > 0.0:
         pooled = leaf_weight((left_g + right_g) / 2, (left_h + right_h) / 2, penalty, lower, upper)
         return pooled, pooled, True

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distboost.data.binned import SPARSE, Cuts, Packing
+from distboost.data.binned import BYTE_CODES, SPARSE, Cuts, Packing
 from distboost.jit import formula, routine
 from distboost.machine import aligned_zeros
 from distboost.tree import candidates
@@ -46,7 +46,7 @@ def make_searcher(position: int, cuts: Cuts, slots: int, outputs: int, slice_bin
     room = 2 * most_bins // 8 * 8 + 72
     kept = aligned_zeros((slots, outputs, slice_bins, 2), np.int64)
     scratch = (
-        np.zeros((outputs, 256, 2), np.int64),
+        np.zeros((outputs, BYTE_CODES, 2), np.int64),
         aligned_zeros((outputs, 2, room), np.int64),
         aligned_zeros((3, room), np.float64),
     )

@@ -105,12 +105,10 @@ def test_fingerprint_follows_the_rows_and_not_their_layout():
     assert len({whole, *changes}) == len(changes) + 1
 
 
-def test_targets_are_joined_and_batches_observed():
+def test_targets_are_joined():
     x, y = base(100)
     (block,) = split(x, batch_rows=30, label=np.stack([y, -y]), weight=np.abs(y))
-    seen = []
-    targets = bin_block(block, *plan(x), histograms=True, observe=seen.append).targets
-    assert [batch.first_row for batch in seen] == [0, 30, 60, 90]
+    targets = bin_block(block, *plan(x), histograms=True).targets
     np.testing.assert_equal(vars(targets), vars(block.targets))
 
 

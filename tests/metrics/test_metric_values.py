@@ -131,7 +131,7 @@ def test_tied_scores_are_not_sent_to_one_shard():
             return super().exchange(send, receive, *args)
 
     data = Counting(targets_of(np.arange(9000) % 2), np.zeros(9000), 3)
-    assert make_metric("auc", objective_for("binary:logistic")).evaluate(data) == 0.5
+    assert evaluate_all([make_metric("auc", objective_for("binary:logistic"))], data) == [0.5]
     assert data.sent == 0
 
 
@@ -190,7 +190,7 @@ def test_metrics_together_equal_metrics_apart():
     objective, targets, margins = CLASSES.scored()
     metrics = [make_metric(name, objective) for name in ("merror", "auc", "mlogloss", "aucpr")]
     data = LocalSpread(targets, margins, 3)
-    assert evaluate_all(metrics, data) == [metric.evaluate(data) for metric in metrics]
+    assert evaluate_all(metrics, data) == [evaluate_all([metric], data)[0] for metric in metrics]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import numpy as np
 
 from distboost.data.batch import Targets
 from distboost.data.spread import ScoredRows
+from distboost.metrics.base import evaluate_all
 from distboost.metrics.registry import make_metric
 from distboost.objectives.registry import make_objective
 from distboost.params import Params
@@ -75,4 +76,5 @@ def on_any_sharding(targets, margins, compute):
 
 
 def metric_value(name, objective, targets, margins):
-    return on_any_sharding(targets, margins, make_metric(name, objective).evaluate)
+    metrics = [make_metric(name, objective)]
+    return on_any_sharding(targets, margins, lambda data: evaluate_all(metrics, data)[0])

@@ -90,10 +90,8 @@ class Task:
     def scored(self, rows=400, weighted=True):
         """The objective, targets, and float64[rows, outputs] margins that float32 can hold."""
         rng = np.random.default_rng(0)
-        objective, targets = (
-            objective_for(self.name, **self.params),
-            targets_of(**self.arrays(rng.normal(size=rows), weighted)),
-        )
+        objective = objective_for(self.name, **self.params)
+        targets = targets_of(**self.arrays(rng.normal(size=rows), weighted))
         outputs = objective.outputs(1 if targets.label is None else len(targets.label))
         return objective, targets, rng.uniform(-0.9, 2, (rows, outputs)).astype(np.float32).astype(np.float64)
 

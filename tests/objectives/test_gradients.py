@@ -37,10 +37,8 @@ def test_gradients_and_start_are_finite_and_ignore_the_sharding(task):
 
 def aft_loss(distribution, scale):
     def loss(m, targets):
-        noise, lower, upper = (
-            NOISES[distribution](m, scale),
-            *np.float64([targets.lower_bound, targets.upper_bound])[..., None],
-        )
+        noise = NOISES[distribution](m, scale)
+        lower, upper = np.float64([targets.lower_bound, targets.upper_bound])[..., None]
         with np.errstate(divide="ignore", invalid="ignore"):
             mass = noise.sf(np.log(lower)) - noise.sf(np.log(upper))
             return -np.log(np.where(lower == upper, noise.pdf(np.log(upper)), mass))

@@ -1,11 +1,10 @@
 """A worker's part of binning: stream a block's batches into the stores."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from distboost.data.batch import Batch, Block, SparseRows, Targets
+from distboost.data.batch import Block, SparseRows, Targets
 from distboost.data.binned import BYTE, SPARSE, WIDE, BinnedRows, Cuts, Packing
 from distboost.data.binning.dense import bin_dense, copy_to_rows
 from distboost.data.binning.fingerprint import fingerprint_targets, sum_rows
@@ -23,10 +22,8 @@ class BinnedBlock(NamedTuple):
     fingerprint: int  # those of a data set's blocks add up, modulo 2**64, to the same number for any layout
 
 
-def bin_block(
-    block: Block, cuts: Cuts, packing: Packing, *, histograms: bool, observe: Callable[[Batch], None] | None = None
-) -> BinnedBlock:
-    """Bin a block. `histograms` asks for the row-major copies, and `observe` sees each batch as it passes."""
+def bin_block(block: Block, cuts: Cuts, packing: Packing, *, histograms: bool) -> BinnedBlock:
+    """Bin a block. `histograms` asks for the row-major copies."""
     tables, rows = make_tables(cuts, packing), block.rows
     byte_columns = np.zeros((column_count(packing, BYTE), rows), np.uint8)
     wide_columns = np.zeros((column_count(packing, WIDE), rows), np.uint16)
@@ -49,8 +46,6 @@ def bin_block(
             if name not in arrays:
                 arrays[name] = np.empty((*array.shape[:-1], rows), array.dtype)
             arrays[name][..., first:last] = array
-        if observe is not None:
-            observe(batch)
         first = last
     targets = Targets(rows, **arrays)
     bins = BinnedRows(byte_columns, byte_rows, wide_columns, *sparse.finish(histograms=histograms))

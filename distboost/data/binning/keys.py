@@ -28,7 +28,3 @@ def feature_of(key: int) -> int:
 @formula
 def value_of(key: int) -> np.float32:
     return np.uint32(key ^ (_SIGN if key & _SIGN else _LOW)).view(np.float32)
-
-
-def values_of(keys: np.ndarray) -> np.ndarray:
-    return (keys ^ np.where(keys & _SIGN, _SIGN, _LOW)).astype(np.uint32).view(np.float32)

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from distboost.data.binned import BYTE, SPARSE, WIDE, Cuts, Packing
+from distboost.data.binned import BYTE, BYTE_CODES, SPARSE, WIDE, Cuts, Packing
 
-BYTE_CODES = 256
 # A feature of sparse input stays sparse if it is present in less than this share of the rows.
 SPARSE_SHARE = 0.2
 

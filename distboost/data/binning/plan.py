@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distboost.data.binned import MAX_BINS, Cuts, Packing
+from distboost.data.binned import BYTE_CODES, MAX_BINS, Cuts, Packing
 from distboost.data.binning.cuts import make_cuts
 from distboost.data.binning.distinct import CLOSED
-from distboost.data.binning.keys import values_of
-from distboost.data.binning.packing import BYTE_CODES, training_packing
+from distboost.data.binning.packing import training_packing
 from distboost.data.binning.sample import Sample, sample_block
 from distboost.data.binning.survey import Survey, merge_surveys, survey_block
 from distboost.data.schema import Schema
 from distboost.errors import DataError
+from distboost.numerics.ordering import values_of
 
 if TYPE_CHECKING:
     from distboost.data.dataset import Dataset
@@ -99,7 +99,7 @@ def _category_counts(schema: Schema, survey: Survey, categorical: np.ndarray) ->
 
 
 def _bad_codes(schema: Schema, feature: int, found: str) -> DataError:
-    name = repr(schema.feature_names[feature]) if schema.feature_names else feature
+    name = schema.mention(feature)
     return DataError(
         f"Categorical feature {name} has {found}, but category codes are whole numbers from 0 to {MAX_BINS - 1:,}. "
         "Recode it, with NaN for missing, or treat it as a number."

@@ -45,13 +45,13 @@ def coarse_rank(tables: Tables, feature: int, value: np.float32) -> int:
         half = groups // 2
         passed += half * LANES * (tables.coarse[start + passed + half * LANES - 1] <= value)
         groups -= half
-    return LANES * (passed + run_at_most(tables.coarse, start + passed, value))  # type: ignore[call-arg]
+    return LANES * (passed + run_at_most(tables.coarse, start + passed, value))
 
 
 @formula
 def fine_rank(tables: Tables, start: int, passed: int, value: np.float32) -> int:
     """The count of edges from `start` on that are at most `value`. If that is all of them, it may come out larger."""
-    return passed + run_at_most(tables.edges, start + passed, value)  # type: ignore[call-arg]
+    return passed + run_at_most(tables.edges, start + passed, value)
 
 
 @formula

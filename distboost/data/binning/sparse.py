@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distboost.data.batch import SparseRows
+from distboost.data.batch import SparseRows, read_only, starts_of
 from distboost.data.binned import BYTE, SPARSE, WIDE
 from distboost.data.binning.fingerprint import cell_term, multiplier
-from distboost.data.binning.reading import read_only
 from distboost.data.binning.search import Tables, bin_of, category_rank, coarse_rank, fine_rank
 from distboost.jit import formula, lean_kernel
 
@@ -39,7 +38,7 @@ class SparseBinner:
 
     def add(self, values: np.ndarray | SparseRows, row: int, states: np.ndarray) -> int:
         """Like `bin_dense`."""
-        rows = values if isinstance(values, SparseRows) else _compress(values)
+        rows = read_only(SparseRows.of(values))
         for columns, codes in self._absent_codes:
             columns[:, row : row + len(states)] = codes
         entries = len(rows.values)
@@ -54,14 +53,14 @@ class SparseBinner:
 
     def finish(self, *, histograms: bool) -> tuple[np.ndarray, ...]:
         """The five arrays of the sparse store."""
-        column_starts = _starts(self._column_sizes)
+        column_starts = starts_of(self._column_sizes)
         entries, by_row = column_starts[-1], histograms and bool(self._pieces)
         rows, bins = np.empty(entries, np.uint32), np.empty(entries, np.uint16)
-        row_starts = (
-            _starts(np.concatenate([piece.counts for piece in self._pieces])) if by_row else np.empty(0, np.int64)
-        )
+        row_starts = np.empty(0, np.int64)
+        if by_row:
+            row_starts = starts_of(np.concatenate([piece.counts for piece in self._pieces]))
         row_bins = np.empty(entries if by_row else 0, np.uint32)
-        offsets, cursors = _starts(self._column_bins).astype(np.uint32), column_starts.copy()
+        offsets, cursors = starts_of(self._column_bins).astype(np.uint32), column_starts.copy()
         while self._pieces:
             piece = self._pieces.pop(0)
             _scatter(piece, cursors, rows, bins)
@@ -69,18 +68,6 @@ class SparseBinner:
                 first = row_starts[piece.row]
                 np.add(offsets.take(piece.columns), piece.bins, out=row_bins[first : first + len(piece.bins)])
         return column_starts, rows, bins, row_starts, row_bins
-
-
-def _starts(sizes: np.ndarray) -> np.ndarray:
-    starts = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=starts[1:])
-    return starts
-
-
-def _compress(values: np.ndarray) -> SparseRows:
-    present = ~np.isnan(values)
-    arrays = _starts(present.sum(axis=1)), present.nonzero()[1].astype(np.int32), values[present]
-    return SparseRows(*map(read_only, arrays))
 
 
 @lean_kernel

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from distboost.jit import routine
+from distboost.machine import broadcast, intrinsic
 
 LANES = 16
 _INDEX = ir.IntType(32)
@@ -29,8 +29,7 @@ def run_at_most(_typing: Any, table: Any, offset: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         entries = builder.load(_lanes_at(context, builder, table, args[0], args[1]), align=4)
-        single = builder.insert_element(ir.Constant(entries.type, ir.Undefined), args[2], _INDEX(0))
-        above = builder.fcmp_unordered(">", entries, _shuffle(builder, single, single, [0] * LANES))
+        above = builder.fcmp_unordered(">", entries, broadcast(builder, args[2], LANES))
         first = builder.cttz(builder.bitcast(above, ir.IntType(LANES)), ir.IntType(1)(0))
         return builder.zext(first, ir.IntType(64))
 
@@ -69,4 +68,4 @@ def transpose(source: np.ndarray, step: int, target: np.ndarray, target_step: in
         i = min(top, height - LANES)
         for left in range(0, width, LANES):
             j = min(left, width - LANES)
-            _transpose_square(source, i * step + j, step, target, j * target_step + i, target_step)  # type: ignore[call-arg]
+            _transpose_square(source, i * step + j, step, target, j * target_step + i, target_step)

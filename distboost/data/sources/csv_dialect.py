@@ -12,7 +12,7 @@ from itertools import islice
 
 import pyarrow as pa
 
-from distboost.data.request import FileOptions, Request, listed, option, quoted
+from distboost.data.request import FileOptions, Request, listed, option, quoted, repeats
 from distboost.data.sources.lines import not_utf8
 from distboost.data.tabular import spelling
 from distboost.data.tabular.part import Field, Header, Kind
@@ -71,12 +71,12 @@ def read_records(text: str, delimiter: str) -> Iterator[tuple[int, int, Row]]:
 
 def _first_lines(head: bytes, name: str) -> list[str]:
     lines, size = [], 0
-    for line in io.TextIOWrapper(io.BytesIO(head), "latin-1", newline=""):
+    for line in head.splitlines(keepends=True):
         try:
-            lines.append(line.encode("latin-1").decode())
+            lines.append(line.decode())
         except UnicodeDecodeError:
             raise not_utf8(name) from None
-        if "\0" in line:
+        if b"\0" in line:
             raise not_utf8(name)
         size += len(line)
         if len(lines) > 2 * _SAMPLED_ROWS or (size > _SAMPLED_BYTES and len(lines) > 2):
@@ -148,7 +148,7 @@ def _has_header(first: Row, body: list[Row], request: Request) -> bool:
 
 def _column_names(titles: Row, name: str) -> list[str]:
     names = [unicodedata.normalize("NFC", title) or f"(column {position})" for position, title in enumerate(titles)]
-    if repeated := [column for column, count in Counter(names).items() if count > 1]:
+    if repeated := repeats(names):
         raise DataError(
             f"More than one column of {name} is named {listed(repeated)}. "
             "If its first line is not a header, give header=False (--no-header)."

@@ -125,9 +125,8 @@ def survey_pieces(unmeasured: Sequence[LibsvmPiece], request: Request, scan: Sca
     widest, entries = max(each.width for each in found), sum(each.entries for each in found)
     check_shape(rows, widest if request.reference is None else 0)
     width = _width(widest, request)
-    zeros_absent = entries < rows * (width - 1) and not any(
-        each.stores_zeros for each in found
-    )  # indices may start at 1
+    has_gaps = entries < rows * (width - 1)  # indices may start at 1
+    zeros_absent = has_gaps and not any(each.stores_zeros for each in found)
     schema = positional_schema(request, width, zeros_absent=zeros_absent)
     present = ("label", "weight") if any(each.weighted for each in found) else ("label",)
     roles, codes = tuple(filter(request.wants, present)), None
@@ -184,10 +183,8 @@ def _queries(pieces: Sequence[LibsvmPiece], found: Sequence[_Findings]) -> Runs 
     sizes = []
     for file, group in groupby(pieces, lambda piece: piece.text.file):
         of_file = list(group)
-        rows, listed = (
-            sum(piece.rows for piece in of_file),
-            [p.group_sizes for p in of_file if p.group_sizes is not None],
-        )
+        rows = sum(piece.rows for piece in of_file)
+        listed = [p.group_sizes for p in of_file if p.group_sizes is not None]
         if sum(each.sum() for each in listed) != rows:
             raise DataError(f"{file.name} has {rows:,} rows, and needs a .query file whose sizes add up to that.")
         sizes += listed

@@ -23,6 +23,9 @@ class Outcome(enum.IntEnum):
     MALFORMED = 2
 
 
+_MALFORMED = int(Outcome.MALFORMED)  # for the kernel
+
+
 class Parsed(NamedTuple):
     labels: np.ndarray  # float32[rows]
     weights: np.ndarray  # float32[rows]; NaN where the line gives none
@@ -71,14 +74,14 @@ def _parse_lines(
                 token = at
                 feature, at = _integer(data, at)
                 if at < 0 or _byte(data, at) != _COLON or feature > _MAX_INDEX:
-                    return row, 2, token
+                    return row, _MALFORMED, token
                 values[entry], at = _number(data, at + 1)
                 at = _next_token(data, at)
                 features[entry] = feature
                 outcome |= feature <= previous
                 previous, entry = feature, entry + 1
             if at < 0:
-                return row, 2, token
+                return row, _MALFORMED, token
             row += 1
             starts[row] = entry
         while _byte(data, at) != _FEED and _byte(data, at) != _RETURN:

@@ -35,7 +35,9 @@ def open_text(file: File, encoding: str | None) -> Iterator[Any]:
                 stream = stack.enter_context(lzma.LZMAFile(stream))
             elif file.compression:
                 stream = pa.CompressedInputStream(stream, file.compression)
-            yield stream if _is_utf8(encoding) else _Transcoded(codecs.getreader(str(encoding))(stream))
+            if not _is_utf8(encoding):
+                stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
+            yield stream
         except (zipfile.BadZipFile, lzma.LZMAError, zlib.error, NotImplementedError) as error:
             raise OSError(error) from None
 
@@ -159,17 +161,6 @@ def not_utf8(place: str) -> DataError:
         f"There are bytes that are not UTF-8 text in {place}. Give its {option('encoding')}: Excel on Windows saves "
         "'cp1252', or 'utf-16' as Unicode text. A workbook itself has to be saved as CSV first."
     )
-
-
-class _Transcoded:
-    def __init__(self, reader: codecs.StreamReader) -> None:
-        self._reader, self._pending = reader, b""
-
-    def read(self, size: int) -> bytes:
-        if len(self._pending) < size:
-            self._pending += self._reader.read(size).encode()
-        data, self._pending = self._pending[:size], self._pending[size:]
-        return data
 
 
 def _is_utf8(encoding: str | None) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from distboost.data.batch import BATCH_CELLS, Batch, Block, SparseRows, Targets, starts_of
+from distboost.data.batch import BATCH_CELLS, Batch, Block, SparseRows, Targets
 from distboost.data.limits import check_shape
 from distboost.data.request import Request
 from distboost.data.sources.base import Contents, Scan
@@ -93,12 +93,5 @@ def without_missing(rows: SparseRows, missing: np.float32 | None) -> SparseRows:
 
 def to_scipy(block: Block, width: int) -> Any:
     sparse = require("scipy.sparse", purpose="DMatrix.get_data")
-    starts, features, values = SparseRows.concatenate([_compressed(batch.values) for batch in block.batches()])
+    starts, features, values = SparseRows.concatenate([SparseRows.of(batch.values) for batch in block.batches()])
     return sparse.csr_matrix((values, features, starts), shape=(block.rows, width))
-
-
-def _compressed(values: np.ndarray | SparseRows) -> SparseRows:
-    if isinstance(values, SparseRows):
-        return values
-    present = values == values
-    return SparseRows(starts_of(present.sum(axis=1)), present.nonzero()[1].astype(np.int32), values[present])

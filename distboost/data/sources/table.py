@@ -1,6 +1,5 @@
 """Tables in memory: Arrow's, pandas', polars' and any other that offers an Arrow stream."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from distboost.data.request import Request, listed
+from distboost.data.request import Request, listed, repeats
 from distboost.data.sources.base import Contents, Scan, scan_here
 from distboost.data.sources.opening import is_instance
 from distboost.data.tabular.part import Cells, Field, Header, Wanted, rows_per_read
@@ -82,7 +81,7 @@ class TableSource:
 
 
 def header_of(schema: pa.Schema, source: str) -> Header:
-    if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
+    if repeated := repeats(schema.names):
         raise DataError(f"More than one column of {source} is named {listed(repeated)}.")
     fields = {field.name: Field.of(field.type, unasked=field.name.startswith("__index_level_")) for field in schema}
     return Header(source, fields)

@@ -186,10 +186,8 @@ class _Survey:
         roles |= {name: ROLE_KEYWORDS[role] for role, names in self.layout.roles.items() for name in names}
         described, query = [], self.layout.roles.get("query", ())
         for name in self.columns.fields:
-            role, kind = (
-                roles.get(name, "dropped"),
-                self.kinds.in_words(name, as_number=name in roles and name not in query),
-            )
+            role = roles.get(name, "dropped")
+            kind = self.kinds.in_words(name, as_number=name in roles and name not in query)
             if name in decoder.coders:
                 kind = f"{len(decoder.coders[name].codes):,} {'categories' if role == 'feature' else 'classes'}"
             described.append(Column(name, role, kind))
