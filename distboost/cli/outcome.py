@@ -8,18 +8,19 @@ import click
 
 from distboost import files
 from distboost.cli.command import Values
-from distboost.cli.printing import count, echo
+from distboost.cli.printing import echo
 from distboost.errors import DistboostError
+from distboost.wording import counted
 
 _REASONS = {"early_stopping": "Stopped early", "max_time": "Reached --max-time"}
 
 
 def show_outcome(outcome: Values) -> None:
     rounds, kept = outcome["rounds"], outcome["output_rounds"]
-    echo(f"{_REASONS.get(outcome['stopped'], 'Finished')} after {count(rounds, 'round')}.")
+    echo(f"{_REASONS.get(outcome['stopped'], 'Finished')} after {counted(rounds, 'round')}.")
     for name, metrics in outcome["best_metrics" if kept < rounds else "metrics"].items():
         echo("  ".join(f"{name}-{metric}: {value:.6g}" for metric, value in metrics.items()))
-    saved = f"the {count(kept, 'round')} up to the best" if kept < rounds else "the model"
+    saved = f"the {counted(kept, 'round')} up to the best" if kept < rounds else "the model"
     echo(f"Saved {saved} to {outcome['output']}")
 
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from distboost.cli.command import Values
-from distboost.cli.printing import count, echo, echo_table
+from distboost.cli.printing import echo, echo_table
 from distboost.data.dataset import describe
 from distboost.data.matrix import DMatrix
 from distboost.data.memory import estimate_bytes
@@ -12,6 +12,7 @@ from distboost.engine.classes import with_classes
 from distboost.engine.cluster import Cluster
 from distboost.objectives.registry import make_objective
 from distboost.training.request import params_over, read_base
+from distboost.wording import counted
 from distboost.workers import Workers
 
 SHOWN_COLUMNS = 1000
@@ -48,7 +49,7 @@ def show_preview(found: Values) -> None:
         echo()
         echo_table([("Class", "Rows", "Share"), *((name, f"{n:,}", f"{n / rows:.1%}") for name, n in classes.items())])
     echo()
-    echo(f"{count(rows, 'row')} and {count(found['features'], 'feature')} to train on, with {found['objective']}.")
+    echo(f"{counted(rows, 'row')} and {counted(found['features'], 'feature')} to train on, with {found['objective']}.")
     for name, size in found["evaluation_rows"].items():
-        echo(f"{count(size, 'row')} to evaluate on, as {name}.")
+        echo(f"{counted(size, 'row')} to evaluate on, as {name}.")
     echo(f"The data needs about {math.ceil(found['estimated_bytes'] / 1e6):,} MB of memory over all workers.")

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from distboost.cli.program import printable
+from distboost.wording import printable
 
 Result = TypeVar("Result")
 
@@ -28,7 +28,3 @@ def echo_table(rows: Iterable[Sequence[Any]], indent: str = "") -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         click.echo(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import click
 
 from distboost.errors import DistboostError
+from distboost.wording import printable
 
 INTERRUPTED, TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
 
@@ -55,11 +56,6 @@ def hush(ctx: click.Context, option: click.Parameter, quiet: bool) -> None:
 
 def is_hushed() -> bool:
     return not log.isEnabledFor(logging.INFO)
-
-
-def printable(text: str) -> str:
-    """Names come from users' files, and must not start new lines or steer the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

@@ -8,10 +8,11 @@ from distboost.cli import sections
 from distboost.cli.command import Command, Values
 from distboost.cli.config import config_option, config_path
 from distboost.cli.inputs import describe_data, make_workers
-from distboost.cli.printing import count, echo_table, show
+from distboost.cli.printing import echo_table, show
 from distboost.cli.program import log
 from distboost.cli.values import COUNT
 from distboost.destinations import check_outputs
+from distboost.wording import counted
 
 KINDS = ["value", "probability", "class", "margin", "leaf", "contribution", "interaction"]
 
@@ -53,7 +54,7 @@ def predict(
         rows = db.predict_to_file(
             model, matrix, output, workers=workers, keep=keep, kind=kind, iteration_range=(0, rounds or 0)
         )
-    log.info("Wrote %s to %s", count(rows, "row"), files.shown(output))
+    log.info("Wrote %s to %s", counted(rows, "row"), files.shown(output))
 
 
 @click.command("eval", cls=Command, sections=[sections.EVALUATION_COLUMNS, sections.READING, sections.CLUSTER])

@@ -7,6 +7,7 @@ import numpy as np
 
 from distboost.data.batch import Targets
 from distboost.errors import DataError
+from distboost.wording import counted
 
 _RULES: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
     "label": ("The label is missing or infinite", lambda values: ~np.isfinite(values)),
@@ -39,7 +40,7 @@ class Faults:
 
     def refuse(self, locate: Callable[[int], str]) -> None:
         for fault, (row, count) in self.found.items():
-            raise DataError(f"{fault} in {locate(row)} ({count:,} such row{'s' * (count > 1)} in all).")
+            raise DataError(f"{fault} in {locate(row)} ({counted(count, 'such row')} in all).")
 
     def _add(self, fault: str, row: int, count: int) -> None:
         first, earlier = self.found.get(fault, (row, 0))

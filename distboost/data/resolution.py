@@ -6,6 +6,7 @@ import numpy as np
 
 from distboost.data.request import option
 from distboost.errors import DataError
+from distboost.wording import counted
 
 _EXACT_INTEGERS = 2.0**24
 _FLAT_STEPS = 8
@@ -26,7 +27,7 @@ def check_resolution(name: str, low: float, high: float) -> None:
         return
     message = (
         f"Feature {name!r} runs only from {low:.15g} to {high:.15g}. Thresholds are float32, which has "
-        f"{int(steps) + 1} value{'s' * (int(steps) > 0)} in that range. Subtract an offset such as {low:.15g} from it, "
+        f"{counted(int(steps) + 1, 'value')} in that range. Subtract an offset such as {low:.15g} from it, "
         f"or leave it out with {option('drop')}."
     )
     if steps < _FLAT_STEPS:

@@ -13,6 +13,7 @@ from distboost.extras import require
 from distboost.files import AnyPath, read_bytes, shown
 from distboost.model.model import Model
 from distboost.model.tree import Tree
+from distboost.wording import printable
 
 
 class Node(NamedTuple):
@@ -99,8 +100,7 @@ def _values(leaf: list[float]) -> str:
 
 
 def _question(node: Node) -> str:
-    # A line break in a name must not start a line of its own.
-    name = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in node.feature)
+    name = printable(node.feature)
     if isinstance(node.condition, list):
         return f"{name}:{{{','.join(map(str, node.condition))}}}"
     return f"{name}<{_number(node.condition)}"

@@ -20,6 +20,7 @@ from distboost.checkpoint.state import Checkpoint
 from distboost.engine.run import Run
 from distboost.errors import ParameterError
 from distboost.metrics.registry import is_maximized
+from distboost.wording import counted
 
 _logger = logging.getLogger("distboost")
 
@@ -52,7 +53,7 @@ class Summary(AbstractContextManager):
     def start(self, run: Run, last_round: int, checkpoint: Checkpoint | None) -> None:
         self._fields["resumed_from"] = run.model.rounds if checkpoint else None
         features, workers = run.model.schema.feature_count, run.worker_count
-        size = f"{run.rows:,} rows and {features:,} features on {workers} worker{'s' * (workers != 1)}"
+        size = f"{run.rows:,} rows and {features:,} features on {counted(workers, 'worker')}"
         _logger.info("Training on %s, in about %s MB.", size, f"{math.ceil(run.estimated_bytes / 1e6):,}")
         if self.events:
             fields = {"rows": run.rows, "features": features, "workers": workers, "bytes": run.estimated_bytes}
