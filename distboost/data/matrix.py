@@ -274,6 +274,7 @@ class DMatrix:
     def as_trained(self, reference: Schema | None = None) -> Self:
         """This matrix with its rows in the order of training, and with the reference's codes for its classes."""
         matrix = self
+        self._become(self.inputs)  # files may have changed since the getters last read them
         if reference is not None and (reference.class_names or reference.query_names):
             matrix = self._derived(replace(self.inputs, request=replace(self.inputs.request, reference=reference)))
         queries = matrix._queries()

@@ -47,7 +47,7 @@ def try_values(shard: Shard, objective: Objective, outputs: slice, values: np.nd
         margins[outputs] += np.pad(values, ((0, 1), (0, 0))).T.take(leaves if mask is None else leaves[mask], axis=1)
         objective.fill_gradients(replace(part, margins=margins), shared, gradients)
 
-    return fill_gradients(stand_in_of(shard), fill, None)[outputs]
+    return fill_gradients(stand_in_of(shard), fill, None)[:, outputs]
 
 
 def sort_residuals(shard: Shard, output: int, label_column: int, unit: float) -> None:

@@ -69,3 +69,24 @@ def test_a_new_starting_margin_is_followed_by_update_and_refused_within_train(ch
     np.testing.assert_array_equal(model.predict(X), continued.predict(X))
     with pytest.raises(db.ParameterError, match="cannot change during training"):
         db.train({}, matrix, 2, callbacks=[Change()])
+
+
+def test_a_custom_objective_sees_the_labels_of_a_rewritten_file(tmp_path):
+    def note_label(margins, matrix):
+        seen.append(matrix.get_label()[0])
+        return -X[:, 0], np.ones(len(X))
+
+    seen, path = [], tmp_path / "rows.csv"
+    matrix = db.DMatrix(path, label=0)
+    for label in (1, 20):
+        np.savetxt(path, np.c_[np.full(len(X), label), X], delimiter=",")
+        db.train({}, matrix, 1, obj=note_label)
+    assert seen == [1, 20]
+
+
+def test_each_output_is_line_searched_as_if_it_were_alone():
+    params = {"objective": "count:poisson", "boosting_step": "gradient", "base_score": 1}
+    counts = np.floor(np.exp(X))
+    together = db.train(params, db.DMatrix(X, counts), 2).predict(X)
+    alone = [db.train(params, db.DMatrix(X, column), 2).predict(X) for column in counts.T]
+    np.testing.assert_array_equal(together, np.transpose(alone))
