@@ -39,17 +39,9 @@ class LinearBoosting(Method):
             self._converged = 0 < tolerance >= np.abs(weights - before).max()
             if self._converged:
                 model.attributes[CONVERGED] = str(model.rounds + 1)
-            self._store(weights)
-            shards.defer(linear.set_margins, model.start_margins(), model.linear_weights, model.rounds + 1)
+            shards.defer(linear.set_margins, model.start_margins(), weights, model.rounds + 1)
+            model.linear_weights = weights
         model.add_round([], [])
-
-    def _store(self, weights: np.ndarray) -> None:
-        """In the form that a file has, with one base score for all outputs, so that a resume starts from the same."""
-        model = self.context.model
-        model.linear_weights = model.on_first_base_score(weights)
-        model.base_score = np.full_like(model.base_score, model.base_score[0])
-        if len(set(given := model.params.base_score or ())) > 1:
-            model.params = model.params.updated({"base_score": given[0]}, warn=False)
 
     def _descend(self, output: int, largest: np.ndarray) -> np.ndarray:
         model, shards, params = self.context.model, self.context.shards, self.context.model.params
@@ -78,4 +70,5 @@ class LinearBoosting(Method):
         draws = np.asarray(uniform(key, features))  # type: ignore[arg-type]
         if model.params.feature_selector == "random":
             return (draws * count).astype(np.int64)
-        return draws.argsort(kind="stable")
+        # Sorted with the index below the draw, which settles ties and is quicker than a stable sort.
+        return np.sort((draws * 2**31).astype(np.int64) << 32 | features) & (2**32 - 1)

@@ -20,11 +20,11 @@ def bins_to_load(params: Params) -> int:
 
 
 def bytes_per_value(params: Params, sparse: bool) -> int:
-    """What a method keeps for each stored value, beyond the bins that are loaded for any."""
+    """What a method needs for each stored value, beyond what the bins of hist would take."""
     if params.booster == "gblinear":
-        return 8 if sparse else 4
+        return 6 if sparse else 2
     if params.updater[0] == "grow_colmaker":
-        return 24 if sparse else 20
+        return 22
     return (6 if sparse else 2) if params.updater[0] == "grow_histmaker" else 0
 
 

@@ -78,6 +78,6 @@ def _rebuild(shard: Shard, model: Model | None) -> None:
     for part in shard.parts:
         if model is not None and not part.holds(model.rounds):
             part.reset(model.start_margins())
-            if model.rounds:
+            if model.trees or model.linear_weights is not None:
                 part.add_model(model)
             part.end_round(model.rounds)

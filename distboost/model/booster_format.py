@@ -15,7 +15,9 @@ MAX_LINEAR_ROUNDS = 10_000_000
 def write_booster(model: Model, trees: bytes) -> Document:
     """`trees` stands where the list of trees belongs."""
     if model.is_linear:
-        weights = model.on_first_base_score(model.coefficients()).ravel()
+        model = model.copy()
+        model.share_base_score()
+        weights = model.coefficients().ravel()
         return {"model": {"boosted_rounds": model.rounds, "weights": weights}, "name": "gblinear"}
     sizes = {"num_parallel_tree": str(model.params.num_parallel_tree), "num_trees": str(len(model.trees))}
     content = {

@@ -50,13 +50,15 @@ class Model:
             return np.zeros((self.schema.feature_count + 1, self.outputs), np.float32)
         return self.linear_weights
 
-    def on_first_base_score(self, coefficients: np.ndarray) -> np.ndarray:
-        """XGBoost starts every linear output from the first base score. These biases make up the difference."""
-        weights = coefficients.copy()
+    def share_base_score(self) -> None:
+        """XGBoost starts all outputs of a linear model from the first base score. Put the differences in the biases."""
         if (self.base_score != self.base_score[0]).any():
-            shared = replace(self, base_score=np.full_like(self.base_score, self.base_score[0]))
-            weights[-1] += self.start_margins() - shared.start_margins()
-        return weights
+            weights, start = self.coefficients().copy(), self.start_margins()
+            self.base_score = np.full_like(self.base_score, self.base_score[0])
+            weights[-1] += start - self.start_margins()
+            self.linear_weights = weights
+            if self.params.base_score:
+                self.params = self.params.updated({"base_score": self.params.base_score[0]}, warn=False)
 
     def start_margins(self) -> np.ndarray:
         """float32[outputs]: the margins before the first round."""

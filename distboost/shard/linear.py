@@ -116,7 +116,7 @@ class _SparseRows:
         if known := self._known.get(features.tobytes()):
             return known
         # Little of this memory is touched. A feature that is drawn twice meets its rows twice as often.
-        entries, repeats = int(self._sizes[features].sum()), int(np.bincount(features).max(initial=0))
+        entries, repeats = int(self._sizes[features].sum()), int(np.unique_counts(features).counts.max(initial=0))
         most = min(int(self._loads[features].sum()) * repeats, entries * (len(features) - 1)) // 2 + 1
         found = Meetings(np.empty(most, MEETING), np.zeros(len(features) + 1, np.int64), np.empty(most, np.uint32))
         room = self._latest, np.empty(entries + 1, LINK), self._queue, np.full(len(features), -1)

@@ -103,4 +103,4 @@ def sum_products(
 def _prefetch_next_tile(column: np.ndarray) -> None:
     """The processor cannot follow so many columns by itself."""
     for line in range(4 * _TILE_ROWS, 8 * _TILE_ROWS, 64):
-        prefetch(address(column) + line)  # type: ignore[call-arg]
+        prefetch(address(column) + line)

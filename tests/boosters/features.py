@@ -69,6 +69,7 @@ VECTORS = {"objective": "reg:squarederror", "multi_strategy": "multi_output_tree
 SAMPLED = {"subsample": 0.7, "colsample_bytree": 0.8, "colsample_bylevel": 0.8}
 BY_GRADIENT = {"sampling_method": "gradient_based", "subsample": 0.4}
 LOSSGUIDE = {"grow_policy": "lossguide", "max_leaves": 20, "max_depth": 0}
+CONSTRAINED = {"monotone_constraints": [1], "interaction_constraints": [[1, 2]]}
 APPROX = {"tree_method": "approx", "max_bin": 16}
 DART = {"booster": "dart", "rate_drop": 0.4}
 MART = {"boosting_step": "gradient"}
@@ -76,26 +77,24 @@ LINEAR = {"booster": "gblinear", "lambda": 0.01, "alpha": 0.001}
 DESCENT = LINEAR | {"updater": "coord_descent"}
 
 CASES = {
-    "two labels": Case({"objective": "reg:squarederror", "max_leaves": 9}, categorical),
-    "lossguide, constraints": Case(LOSSGUIDE | {"monotone_constraints": [1], "interaction_constraints": [[1, 2]]}),
+    "lossguide, constraints, two labels": Case(LOSSGUIDE | CONSTRAINED | {"objective": "reg:squarederror"}),
     "forest of vector leaves": Case(
         VECTORS | SAMPLED | {"num_parallel_tree": 2, "colsample_bynode": 0.5, "seed_per_iteration": True},
         options={"feature_weights": np.arange(20, 0, -1)},
     ),
-    "approx": Case({"tree_method": "approx"}, categorical),
-    "approx, sparse": Case(APPROX | CLASSES | SAMPLED, sparse),
+    "approx": Case({"tree_method": "approx", "max_leaves": 9}, categorical),
     "exact": Case(SAMPLED | {"tree_method": "exact", "gamma": 2}),
     "exact, sparse": Case(DART | MART | {"tree_method": "exact", "default_direction": "right"}, sparse),
     "refresh and prune": Case(
-        {"updater": "grow_quantile_histmaker,refresh,prune,sync", "subsample": 0.5, "gamma": 2}, categorical
+        {"updater": "grow_quantile_histmaker,refresh,prune,sync", "refresh_leaf": False, "subsample": 0.5, "gamma": 2},
+        categorical,
     ),
-    "update": Case({"process_type": "update", "updater": "refresh,prune", "gamma": 1}),
-    "update statistics": Case({"process_type": "update", "updater": "refresh", "refresh_leaf": False}, categorical),
-    "dart": Case(DART | CLASSES | {"skip_drop": 0.3, "sample_type": "weighted"}, categorical),
+    "update": Case({"process_type": "update", "updater": "refresh,prune", "gamma": 1}, categorical),
+    "dart, mart": Case(DART | MART | CLASSES | {"skip_drop": 0.3, "sample_type": "weighted"}, categorical),
     "dart, one drop": Case(
         VECTORS | BY_GRADIENT | {"booster": "dart", "one_drop": True, "normalize_type": "forest"}, sparse
     ),
-    "dart, approx": Case(DART | APPROX | BY_GRADIENT | {"num_parallel_tree": 2}),
+    "dart, approx": Case(DART | APPROX | BY_GRADIENT | {"num_parallel_tree": 2}, sparse),
     "mart, smooth": Case(MART | APPROX | {"objective": "reg:gamma"}),
     "mart, quantiles": Case(MART | {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9], "subsample": 0.8}),
     "linear": Case(LINEAR | CLASSES | {"feature_selector": "shuffle"}),

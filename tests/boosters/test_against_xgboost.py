@@ -89,7 +89,7 @@ def test_the_same_update(seed):
     rng = np.random.default_rng(seed)
     x, y = few_valued(4000, missing=0.1, seed=seed)
     task, x, y, _ = draw_task(rng, x, y)
-    task |= {"min_child_weight": 25} | draw(rng, num_parallel_tree=[2])
+    task |= {"min_child_weight": 25, "nthread": 1} | draw(rng, num_parallel_tree=[2])
     method = ["hist", "exact"][seed % 2]
     old = xgboost.train(
         task | {"max_depth": 3, "tree_method": method}, xgboost.DMatrix(x[:2000], y[:2000]), 4

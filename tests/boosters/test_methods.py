@@ -136,7 +136,7 @@ def test_training_predictions_are_what_the_next_dart_round_sees():
 @pytest.mark.filterwarnings(r"ignore:.*\] WARNING")
 def test_continuing_xgboosts_dart_on_other_rows(booster):
     (x, y), history = dense(1000, 0), {}
-    theirs = xgboost.train(DART, xgboost.DMatrix(*dense(1000, 1)), 5).save_raw()
+    theirs = xgboost.train(DART | {"nthread": 1}, xgboost.DMatrix(*dense(1000, 1)), 5).save_raw()
     data = db.DMatrix(x, y, base_margin=y / 3)
     model = db.train(booster, data, 5, [(data, "train")], evals_result=history, verbose_eval=False, xgb_model=theirs)
     assert len(model.model.tree_weights) == 10
