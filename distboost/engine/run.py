@@ -27,8 +27,6 @@ from distboost.shard.gradients import combine
 from distboost.tree.task import Magnitudes
 from distboost.workers import Workers, local_threads
 
-__all__ = ["FIXED_PARAMS", "Fold", "Run"]
-
 Result = TypeVar("Result")
 
 # What the shards' margins and the checks of the labels rest on.

@@ -150,7 +150,8 @@ def test_multiclass_auc_leaves_out_an_absent_class():
 @pytest.mark.filterwarnings("ignore:auc")
 def test_no_rows_give_nan(task, name):
     objective, targets, margins = task.scored()
-    value = make_metric(name, objective).evaluate(LocalSpread(targets.take(np.arange(0)), margins[:0], 2))
+    no_rows = LocalSpread(targets.take(np.arange(0)), margins[:0], 2)
+    (value,) = evaluate_all([make_metric(name, objective)], no_rows)
     assert math.isnan(value)
 
 
