@@ -13,6 +13,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from distboost.direct_writes import Piece, write_pieces
+
 if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
 
@@ -129,9 +131,13 @@ def duplicate(path: AnyPath, copy: AnyPath) -> None:
         partial.unlink(missing_ok=True)
 
 
-def write_atomically(path: AnyPath, *pieces: bytes | bytearray | memoryview) -> None:
+def write_atomically(path: AnyPath, *pieces: Piece) -> None:
+    local = local_path(path)
     with atomic_output(path) as stream:
-        stream.writelines(pieces)
+        if local and not _is_device(local):
+            write_pieces(stream, pieces)
+        else:
+            stream.writelines(pieces)
 
 
 @contextmanager
@@ -201,8 +207,7 @@ def _local_output(path: Path) -> Iterator[IO[bytes]]:
     path = path.resolve()  # write through a link rather than over it
     partial = _beside(path)
     try:
-        # A large buffer, since each write to the disk hands over the GIL, and a model comes in thousands of pieces.
-        with partial.open("xb", buffering=1 << 19) as stream:
+        with partial.open("xb") as stream:
             with suppress(FileNotFoundError):
                 partial.chmod(stat.S_IMODE(path.stat().st_mode))  # a private file stays private
             yield stream

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
+from distboost.config import get_config
 from distboost.errors import ParameterError
 from distboost.params.combinations import conflicts
 from distboost.params.constraints import feature_index
@@ -88,7 +89,7 @@ class Params(Declared):
 def _complete(given: dict[str, Any]) -> tuple[Params, list[str]]:
     """The parameters that the given values stand for, and the names among those that nothing uses."""
     values = with_implications(given)
-    defaults = defaults_beside(values)
+    defaults = defaults_beside(values) | get_config()
     everything = SimpleNamespace(**defaults | values)
     unused = [name for name in values if not DECLARATIONS[name].scope.holds(everything)]
     # A schedule comes here every round, and a frozen class's __init__ would take most of the time.

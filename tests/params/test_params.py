@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from distboost.config import config_context
 from distboost.errors import ParameterError
 from distboost.params import Params, reference
 from distboost.params.declarations import DECLARATIONS
@@ -229,6 +230,12 @@ def test_interaction_constraints(spelling):
 def test_parameters_must_fit_the_features(given, names, message):
     with pytest.raises(ParameterError, match=message):
         Params.parse(given).for_features(names, 4)
+
+
+def test_the_global_verbosity_is_the_default():
+    with config_context(verbosity=0):
+        assert Params.parse({"num_pbuffer": 1}).verbosity == 0
+        assert Params.parse({"verbosity": 2}).verbosity == 2
 
 
 def test_the_reference_page_is_current():

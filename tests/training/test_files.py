@@ -1,5 +1,7 @@
+import errno
 import json
 import os
+import random
 import stat
 import uuid
 
@@ -7,6 +9,7 @@ import pytest
 
 import distboost as db
 from distboost import files
+from distboost.direct_writes import BLOCK_BYTES
 from tests.training.runs import At, raw, run
 
 
@@ -52,6 +55,21 @@ def test_a_file_appears_whole_or_not_at_all(folder):
     files.remove(path)
     files.remove(path)
     assert files.list_names(inner) == ["copy"]
+
+
+@pytest.mark.parametrize("direct_write", ["whole", "short", "refused"])
+@pytest.mark.parametrize("sizes", [[BLOCK_BYTES], [5, 0, 2 * BLOCK_BYTES, BLOCK_BYTES - 5, 777]])
+def test_large_files_arrive_whole_whatever_becomes_of_direct_writes(tmp_path, monkeypatch, direct_write, sizes):
+    def write(descriptor, data, real=os.write):
+        if direct_write == "refused":
+            raise OSError(errno.EINVAL, "not on this file system")
+        return real(descriptor, data if direct_write == "whole" else memoryview(data)[:4096])
+
+    pieces = [random.Random(size).randbytes(size) for size in sizes]
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", write)
+        files.write_atomically(tmp_path / "file", *pieces)
+    assert (tmp_path / "file").read_bytes() == b"".join(pieces)
 
 
 def test_replacing_keeps_links_permissions_and_devices(tmp_path):
