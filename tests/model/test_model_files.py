@@ -96,6 +96,8 @@ def test_all_of_the_schema_and_the_parameters_are_kept(kind):
         categories={0: ("z", "", "Ærø", "日本"), 1: (3, 2**64 - 1), 2: ()},
         label_names=("species",),
         class_names=("no", "sí"),
+        margin_names=("offset",),
+        query_names=("search",),
         sparse=True,
     )
     assert all(getattr(schema, field.name) for field in dataclasses.fields(schema))
