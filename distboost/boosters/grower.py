@@ -35,7 +35,11 @@ class Grower:
         self._alone = dispatcher.group.in_process and (cells <= _MOST_CELLS_IN_ONE_CALL or not cheap_steps)
         self._batched = not (self._alone and cheap_steps)
         room = self._plan_room(rules, outputs, max(1, int(layout.slices[-1])) * outputs * _BIN_BYTES)
-        shard_counts = tuple(map(len, dispatcher.placement))
+        searched = int(layout.slices[-1]) * outputs * min(room.nodes // 2, 2 * rules.max_leaves or room.nodes)
+        shard_counts = tuple(
+            context.growth.count_seats(len(shards), searched // dispatcher.group.size)
+            for shards in dispatcher.placement
+        )
         self._set_up(Setup(rules, float(params.colsample_bytree), room, shard_counts, context.growth, params.device))
 
     def grow(self, order: Order, eta: float) -> Tree:

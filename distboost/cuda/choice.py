@@ -20,7 +20,7 @@ def gpu_of(worker: Worker, device: str) -> Gpu:
 
 def _open(device: str, rank: int) -> Gpu:
     if importlib.util.find_spec("numba_cuda") is None:
-        raise ParameterError("device=cuda needs the cuda extra on every worker: pip install 'distboost[cuda]'")
+        raise ParameterError("device=cuda needs the cuda extra on every worker. Install distboost[cuda].")
     if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0":
         from distboost.cuda.simulator import SimulatedGpu
 

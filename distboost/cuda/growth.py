@@ -1,5 +1,7 @@
 """Growing a tree with the GPU's histograms. The frontier and the search are the CPU's, on the worker's threads."""
 
+import math
+
 import numpy as np
 
 from distboost.cuda.builder import Builder
@@ -18,11 +20,17 @@ from distboost.tree.search import Searcher
 from distboost.tree.task import Task
 
 _ALL_STEPS = 2**62
+_WAKING_BINS = 2**14  # as many as can be searched in the time that it takes to wake a thread
 
 
 class GpuGrowth(Growth):
     cheap_steps = False
     _builder: Builder | None = None
+
+    @staticmethod
+    def count_seats(shards: int, searched_bins: int) -> int:
+        """Threads share the search but wake one by one, so their best number is a square root."""
+        return min(max(math.isqrt(searched_bins // _WAKING_BINS), 1), shards)
 
     def take_rows(self, shards: list[Shard]) -> None:
         """This sets the GPU going, so that it works on the root while the threads wake."""

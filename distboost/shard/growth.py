@@ -122,6 +122,11 @@ class Growth:
             found=np.zeros((len(self.seats), 2 * room.jobs, self.frontiers[0].nodes.splits.shape[1]), np.int64),
         )
 
+    @staticmethod
+    def count_seats(shards: int, searched_bins: int) -> int:
+        """The threads to use, of a worker that has these shards and searches up to so many bins for a tree."""
+        return shards
+
     def suits(self, setup: Setup, holding: Holding) -> bool:
         same = (self.room, self.shard_counts, self.device) == (setup.room, setup.shard_counts, setup.device)
         return same and self.cuts is holding.cuts
