@@ -19,6 +19,7 @@ from distboost.data.request import ROLE_KEYWORDS, ColumnKey, Request, option
 from distboost.data.schema import Schema
 from distboost.data.selection import Hashed, Holdout, Listed, Selection, Span, indices_of
 from distboost.data.sources.base import Column, Contents, Scan, Source, scan_here
+from distboost.data.sources.positional import missing_marker
 from distboost.errors import DataError
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class Dataset:
     _source: Pieces
     _selection: Selection
     _targets: Targets
+    _missing_given: bool
     _refuses_zeros: bool
 
     @property
@@ -103,6 +105,16 @@ class Dataset:
     def locate(self, row: int) -> str:
         """Where a person finds the row, such as "line 7 of a.csv"."""
         return self._source.locate(self._selection.between(row, row + 1).bounds()[0])
+
+    def check_absent_entries(self, trained: Schema) -> None:
+        """Refuse sparse rows whose absent entries may be the zeros that a model knows as values."""
+        absent = self._source.rows * self.schema.feature_count - self._contents.entries
+        if trained.dense_zeros and self.sparse and absent > 0 and not self._missing_given:
+            raise DataError(
+                "The model was trained on dense rows in which zeros were values, but these rows are sparse, and "
+                "their absent entries would be read as missing. If those are zeros, pass dense rows (toarray()) or "
+                "train with missing=0. If they are missing values, give missing=nan (--missing nan)."
+            )
 
     def source_rows(self) -> np.ndarray:
         return indices_of(self._selection)
@@ -162,6 +174,8 @@ def describe(
     dataset = describe_inputs(replace(inputs, request=request), scan or scan_here)
     if not dataset.schema.feature_count:
         raise DataError("The data has no features.")
+    if reference is not None:
+        dataset.check_absent_entries(reference)
     if dataset.unseen:
         counts = ", ".join(f"{count:,} in {name!r}" for name, count in dataset.unseen.items())
         warnings.warn(f"Categories that training never saw are treated as missing: {counts}.", stacklevel=2)
@@ -174,8 +188,14 @@ def describe_inputs(inputs: Inputs, scan: Scan = scan_here, *, regroup: bool = T
     runs = inputs.queries if inputs.request.labelled else None
     given = frozenset(arrays) | ({"query"} if runs is not None else set())
     request = replace(inputs.request, arrays=given, holds_out=isinstance(inputs.picked, Holdout))
+    missing_given = request.missing is not None
+    if request.reference is not None and not missing_given:
+        request = replace(request, missing=request.reference.missing)
     contents = inputs.source.survey(request, scan)
     source, schema = Pieces(contents.pieces), contents.schema
+    if request.training:
+        marker = missing_marker(request)
+        schema = replace(schema, missing=None if marker is None else float(marker))
     check_shape(source.rows, schema.feature_count)
     selection, source_runs = _select(inputs.picked, source.rows, contents.queries)
     runs = source_runs if runs is None and request.labelled else runs
@@ -188,8 +208,8 @@ def describe_inputs(inputs: Inputs, scan: Scan = scan_here, *, regroup: bool = T
         raise DataError(f"{option('positive_label')} needs a label in a column or an array.")
     targets = _aligned_targets(arrays, selection.rows, queries)
     zeros_were_missing = request.reference is not None and request.reference.sparse
-    refuses_zeros = zeros_were_missing and not contents.sparse and request.missing is None
-    dataset = Dataset(schema, None, contents, source, selection, targets, refuses_zeros)
+    refuses_zeros = zeros_were_missing and not contents.sparse and not missing_given
+    dataset = Dataset(schema, None, contents, source, selection, targets, missing_given, refuses_zeros)
     faults = Faults()
     faults.check_targets(targets)
     faults.refuse(dataset.locate)

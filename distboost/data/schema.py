@@ -22,6 +22,10 @@ class Schema:
     # The columns that held the base margin and the query id, if any did. Later data is looked at for them.
     margin_names: tuple[str, ...] | None = None
     query_names: tuple[str, ...] | None = None
+    # The number that meant "missing" in training, beside NaN. Later data that names none of its own is read with it.
+    missing: float | None = None
+    # True if trees were grown on dense rows in which zeros were values. Only loading the rows shows it.
+    dense_zeros: bool = False
 
     def is_categorical(self, feature: int) -> bool:
         return self.feature_types is not None and self.feature_types[feature] == "c"

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from distboost.data.batch import Block
@@ -50,6 +50,7 @@ class Loaded:
         self.trained_on = trained_on  # for an evaluation set, the set whose cuts it uses
         self.users = 0
         self.fingerprint = ""
+        self.dense_zeros = False  # known once it is placed
         self._generation = -1
 
     def can_reread(self, twin: DMatrix, content: object) -> bool:
@@ -71,10 +72,11 @@ class Loaded:
                 self.cuts = self.trained_on.cuts
                 self.packing = evaluation_packing(self.cuts, self.trained_on.packing)
         parts = dispatcher.map(self.key, _bin, self.cuts, self.packing, self.trained_on is None)
-        fingerprint = f"{sum(parts) % 2**64:016x}"
+        fingerprint = f"{sum(part for part, _ in parts) % 2**64:016x}"
         if self.fingerprint not in ("", fingerprint):
             raise DataError("The data changed during training, so the rows of a lost worker cannot be read again.")
         self.fingerprint, self._generation = fingerprint, dispatcher.generation
+        self.dense_zeros = any(zeros for _, zeros in parts)
 
     def _send_blocks(self, cluster: Cluster) -> None:
         group, placement = cluster.dispatcher.group, cluster.dispatcher.placement
@@ -96,6 +98,7 @@ class Store:
         self.in_use: list[Loaded] = []
 
     def training_set(self, matrix: DMatrix, max_bin: int, reference: Schema | None) -> Loaded:
+        reference = reference and replace(reference, dense_zeros=False)  # the bins are the same either way
         content = self._content(matrix)
         for loaded in self._sets:
             same_bins = loaded.trained_on is None and loaded.source[:2] == (content, max_bin)
@@ -177,7 +180,7 @@ def _on_block(seat: _Seat, function: Callable[..., Result], args: tuple[Any, ...
     return function(seat.block, *args)
 
 
-def _bin(seat: _Seat, cuts: Cuts, packing: Packing, histograms: bool) -> int:
+def _bin(seat: _Seat, cuts: Cuts, packing: Packing, histograms: bool) -> tuple[int, bool]:
     if seat.holding is None:
         seat.holding = Holding(seat.block, cuts, packing, bin_block(seat.block, cuts, packing, histograms=histograms))
-    return seat.holding.binned.fingerprint
+    return seat.holding.binned.fingerprint, seat.holding.binned.dense_zeros

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from distboost.boosters import needs
 from distboost.boosters.base import Context, Method
 from distboost.data.matrix import DMatrix
+from distboost.data.schema import Schema
 from distboost.engine import checks
 from distboost.engine.classes import with_classes
 from distboost.engine.cluster import Cluster, new_key
@@ -156,13 +158,24 @@ class Run:
         if base_score is None and model is not None:
             base_score = model.base_score
         params, base_score = self._cluster.attempt(lambda: self._read_labels(params, base_score))
-        self.model = model or Model(dataset.schema, params, base_score)
-        self.model.schema, self.model.params, self.model.base_score = dataset.schema, params, base_score
+        schema = self._settle_zeros(params, model)
+        self.model = model or Model(schema, params, base_score)
+        self.model.schema, self.model.params, self.model.base_score = schema, params, base_score
         if self.model.is_linear:
             self.model.share_base_score()  # as its file will, so that a resume starts from the same margins
             self._use(self.model.params)
         self._step(lambda: None)
         self._first_round = self.model.rounds
+
+    def _settle_zeros(self, params: Params, model: Model | None) -> Schema:
+        """The model's schema, now that the rows are loaded."""
+        training = self._sets[0].loaded
+        seen = training.dense_zeros or (model is not None and model.schema.dense_zeros)
+        zero_is_missing = params.booster == "gblinear" or training.dataset.schema.missing == 0
+        schema = replace(training.dataset.schema, dense_zeros=seen and not zero_is_missing)
+        for loaded in self._store.in_use:
+            loaded.dataset.check_absent_entries(schema)
+        return schema
 
     def _read_labels(self, params: Params, base_score: np.ndarray | None) -> tuple[Params, np.ndarray]:
         self._place()

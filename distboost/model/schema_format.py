@@ -54,6 +54,8 @@ def write_extras(schema: Schema) -> str:
             "class_names": schema.class_names or [],
             "label_names": schema.label_names or [],
             **{key: names for key in ("margin_names", "query_names") if (names := getattr(schema, key))},
+            **({"dense_zeros": True} if schema.dense_zeros else {}),
+            **({} if schema.missing is None else {"missing": schema.missing}),
             "sparse": schema.sparse,
             "without_categories": sorted(feature for feature, names in schema.categories.items() if not names),
         },
@@ -126,4 +128,6 @@ def read_extras(schema: Schema, text: str, outputs: int) -> Schema:
         sparse=member(extras, "sparse", bool),
         margin_names=texts(extras, "margin_names"),
         query_names=texts(extras, "query_names"),
+        missing=member(extras, "missing", float) if "missing" in extras else None,
+        dense_zeros=member(extras, "dense_zeros", bool, False),
     )

@@ -11,6 +11,7 @@ import numpy as np
 from distboost.data.batch import Block
 from distboost.data.dataset import describe
 from distboost.data.matrix import DMatrix
+from distboost.data.sources.positional import array_markers
 from distboost.model.model import Model
 from distboost.model.outputs import Request, predict_values
 from distboost.model.rows import Values, row_count, take_rows
@@ -28,7 +29,7 @@ _WORK_OF_EXPLAINING = 50
 def predict_data(model: Model, data: Any, request: Request, *, by_name: bool = True, **options: Any) -> np.ndarray:
     """`data` is a DMatrix, or anything that one takes, along with its `options`."""
     if _is_plain_array(model, data, options):
-        return _predict_array(model, data, request)
+        return _predict_array(model, data, request, model.schema.missing if options.get("missing") is None else None)
     matrix = data if isinstance(data, DMatrix) else DMatrix(data, **options)
     reference = model.schema if by_name else replace(model.schema, feature_names=None)
     dataset = describe(matrix, reference=reference, labelled=False)
@@ -40,7 +41,7 @@ def _is_plain_array(model: Model, data: Any, options: dict[str, Any]) -> bool:
     missing = options.get("missing")
     return (
         type(data) is np.ndarray
-        and data.ndim == 2
+        and data.shape[1:] == (model.schema.feature_count,)
         and data.dtype.kind in "fiub"
         and options.get("base_margin") is None
         and (not model.schema.sparse if missing is None else missing != missing)
@@ -48,19 +49,26 @@ def _is_plain_array(model: Model, data: Any, options: dict[str, Any]) -> bool:
     )
 
 
-def _predict_array(model: Model, array: np.ndarray, request: Request) -> np.ndarray:
+def _predict_array(model: Model, array: np.ndarray, request: Request, missing: float | None) -> np.ndarray:
     if array.size <= _CELLS_AT_ONCE and _thread_count(model, request, len(array)) == 1:
-        return predict_values(model, np.ascontiguousarray(array, np.float32), None, request)
+        return predict_values(model, _decoded(model, array, missing), None, request)
 
     def pieces(first: int, last: int) -> Iterator[Piece]:
         step = max(_CELLS_AT_ONCE // max(array.shape[1], 1), 1024)
         for start in range(first, last, step):
-            yield start, np.ascontiguousarray(array[start : min(start + step, last)], np.float32), None
+            yield start, _decoded(model, array[start : min(start + step, last)], missing), None
 
     def shares(count: int) -> list[Iterator[Piece]]:
         return [pieces(len(array) * share // count, len(array) * (share + 1) // count) for share in range(count)]
 
     return _predict_shares(model, request, len(array), shares)
+
+
+def _decoded(model: Model, array: np.ndarray, missing: float | None) -> np.ndarray:
+    values = np.ascontiguousarray(array, np.float32)
+    if missing is None:
+        return values
+    return np.where(values == array_markers(model.schema, np.float32(missing)), np.float32(np.nan), values)
 
 
 def _block_pieces(block: Block) -> Iterator[Piece]:

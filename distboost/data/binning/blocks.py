@@ -20,6 +20,7 @@ class BinnedBlock(NamedTuple):
     bins: BinnedRows
     targets: Targets
     fingerprint: int  # those of a data set's blocks add up, modulo 2**64, to the same number for any layout
+    dense_zeros: bool  # whether it has dense rows with a zero. Looked for in training rows only
 
 
 def bin_block(block: Block, cuts: Cuts, packing: Packing, *, histograms: bool) -> BinnedBlock:
@@ -30,13 +31,15 @@ def bin_block(block: Block, cuts: Cuts, packing: Packing, *, histograms: bool) -
     byte_rows = aligned_rows(rows if histograms else 0, len(byte_columns))
     sparse, has_sparse_store = SparseBinner(tables, byte_columns, wide_columns), SPARSE in packing.store
     arrays: dict[str, np.ndarray] = {}
-    first = fingerprint = 0
+    first, fingerprint, dense_zeros = 0, 0, False
     for batch in checked_batches(block, len(packing.store)):
         last, states = first + batch.targets.rows, np.zeros(batch.targets.rows, np.uint64)
         if isinstance(batch.values, SparseRows) or has_sparse_store:
             unfit = sparse.add(batch.values, first, states)
         else:
             unfit = bin_dense(batch.values, tables, byte_columns, wide_columns, first, states)
+        if histograms and not dense_zeros and isinstance(batch.values, np.ndarray):
+            dense_zeros = bool((batch.values == 0).any())
         if unfit >= 0:
             raise DataError(CHANGED.format(f"feature {unfit} has a value that it did not have before"))
         if byte_rows.size:
@@ -49,7 +52,8 @@ def bin_block(block: Block, cuts: Cuts, packing: Packing, *, histograms: bool) -
         first = last
     targets = Targets(rows, **arrays)
     bins = BinnedRows(byte_columns, byte_rows, wide_columns, *sparse.finish(histograms=histograms))
-    return BinnedBlock(bins, targets, (fingerprint + fingerprint_targets(targets, block.first_row)) % 2**64)
+    fingerprint += fingerprint_targets(targets, block.first_row)
+    return BinnedBlock(bins, targets, fingerprint % 2**64, dense_zeros)
 
 
 def padded_width(columns: int) -> int:

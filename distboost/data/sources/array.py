@@ -11,7 +11,7 @@ from distboost.data.batch import Batch, Targets, rows_per_batch
 from distboost.data.request import Request
 from distboost.data.resolution import check_resolution, may_be_coarse
 from distboost.data.sources.base import Contents, Scan
-from distboost.data.sources.positional import integer_categories, missing_marker, positional_schema
+from distboost.data.sources.positional import array_markers, integer_categories, missing_marker, positional_schema
 from distboost.errors import DataError
 
 _SAMPLED_ROWS = 256
@@ -20,7 +20,7 @@ _SAMPLED_ROWS = 256
 @dataclass(frozen=True)
 class ArrayPiece:
     values: np.ndarray
-    missing: np.float32 | None = None
+    missing: np.ndarray | np.float32 | None = None
     first_row: int = 0
 
     @property
@@ -82,7 +82,8 @@ class ArraySource:
             return Contents([ArrayPiece(self.values[:, :0])], schema, 0)
         if request.training and request.labelled and self.values.dtype != np.float32 and self.rows:
             self._check_resolution(request)
-        return Contents([ArrayPiece(self.values, missing_marker(request))], schema, self.values.size)
+        markers = array_markers(schema, missing_marker(request))
+        return Contents([ArrayPiece(self.values, markers)], schema, self.values.size)
 
     def _survey_as_table(self, request: Request, scan: Scan) -> Contents:
         """An array can hold the names of categories only if they are integers. For the others it holds codes."""

@@ -147,7 +147,8 @@ def _census(request: Request, piece: LibsvmPiece) -> _Findings:
     for parsed in piece.parsed_chunks():
         found.sizes.append(len(parsed.labels))
         found.width = max(found.width, int(parsed.features.max(initial=-1)) + 1)
-        found.entries += len(parsed.values)
+        kept = found.width if request.reference is None else request.reference.feature_count
+        found.entries += int(np.count_nonzero(parsed.features < kept))
         found.stores_zeros |= not parsed.values.all()
         found.weighted |= not np.isnan(parsed.weights).all()
         found.queries.append(Runs.of(parsed.queries))

@@ -11,8 +11,7 @@ def positional_schema(request: Request, width: int, *, zeros_absent: bool = Fals
     check_feature_lists(request, width)
     reference = request.reference
     if reference is None:
-        sparse = zeros_absent or request.missing == 0
-        return Schema(width, request.feature_names, request.feature_types, sparse=sparse)
+        return Schema(width, request.feature_names, request.feature_types, sparse=zeros_absent)
     if width != reference.feature_count:
         raise DataError(f"The data has {width:,} features, but the model has {reference.feature_count:,}.")
     if request.feature_names and reference.feature_names and request.feature_names != reference.feature_names:
@@ -54,3 +53,12 @@ def missing_marker(request: Request) -> np.float32 | None:
         return None
     with np.errstate(over="ignore"):
         return np.float32(request.missing)
+
+
+def array_markers(schema: Schema, marker: np.float32 | None) -> np.ndarray | np.float32 | None:
+    """For an array, which holds named categories as codes. Training's marker never stood for one of those."""
+    if marker is None or marker != schema.missing or not schema.categories:
+        return marker
+    markers = np.full(schema.feature_count, marker)
+    markers[[feature for feature, names in schema.categories.items() if 0 <= marker < len(names)]] = np.nan
+    return markers

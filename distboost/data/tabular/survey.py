@@ -128,7 +128,6 @@ class _Survey:
             categories=dictionaries,
             label_names=layout.roles.get("label"),
             class_names=classes,
-            sparse=request.missing == 0,
             margin_names=layout.roles.get("base_margin"),
             query_names=layout.roles.get("query"),
         )
