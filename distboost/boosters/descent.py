@@ -77,9 +77,8 @@ class Descent:
         crossed, changes = np.zeros((count, count), np.int64), np.zeros(count)
         for part in parts:
             crossed[np.repeat(block.features[::-1], np.diff(part.ends[::-1])), part.later] += part.crossed
-        hessians = (crossed + crossed.T) * block.hessian_unit * block.reaches * block.reaches[:, None] + np.diag(
-            block.h
-        )
+        between = (crossed + crossed.T) * block.hessian_unit * block.reaches * block.reaches[:, None]
+        hessians = between + np.diag(block.h)
         for _ in range(picks):
             best, change = self._take_largest_step(block)
             block.g[:] += hessians[best] * change
@@ -116,9 +115,8 @@ class Descent:
         parts = self._shards.map(linear.answer, *self._unsent, Question(features, 1 / g_unit, 1 / h_unit, crossing))
         self._unsent = features[:0], np.zeros(0)
         own, reaches = sum((part.own for part in parts[1:]), parts[0].own), self._features.reaches[features]
-        return _Block(
-            features, reaches, own[:, 0] * reaches * g_unit, own[:, 1] * reaches * reaches * h_unit, h_unit
-        ), parts
+        g, h = own[:, 0] * reaches * g_unit, own[:, 1] * reaches * reaches * h_unit
+        return _Block(features, reaches, g, h, h_unit), parts
 
     def _note(self, features: np.ndarray, changes: np.ndarray) -> None:
         moved = changes.nonzero()

@@ -7,9 +7,10 @@ from typing import Any
 
 from distboost.booster import Booster
 from distboost.callback.base import EvalsLog
+from distboost.callback.events import RoundEvents
 from distboost.callback.runner import CallbackRunner
 from distboost.callback.stopping import TimeLimit
-from distboost.callback.watching import ProgressBar, ProgressLines, RayMetrics, RoundEvents
+from distboost.callback.watching import ProgressBar, ProgressLines, RayMetrics
 from distboost.checkpoint.history import History
 from distboost.checkpoint.saver import SaveBarrier, Saver
 from distboost.checkpoint.state import Checkpoint, RunState

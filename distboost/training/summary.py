@@ -11,9 +11,10 @@ import orjson
 
 from distboost import files
 from distboost.callback.base import EvalsLog
+from distboost.callback.events import EventLog
 from distboost.callback.runner import CallbackRunner
 from distboost.callback.stopping import EarlyStopping, TimeLimit
-from distboost.callback.watching import EventLog, latest_scores
+from distboost.callback.watching import latest_scores
 from distboost.checkpoint.history import History
 from distboost.checkpoint.saver import Saver
 from distboost.checkpoint.state import Checkpoint
