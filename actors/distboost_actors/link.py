@@ -2,10 +2,12 @@
 
 import hmac
 import itertools
+import os
 import select
 import socket
 import struct
 import threading
+import time
 from collections import deque
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -90,13 +92,18 @@ class Link:
             self._socket.close()
 
 
-def pump(links: Iterable[Link], timeout: float | None = None) -> None:
-    """Wait until some of the open links can read or write, and let them."""
+def pump(links: Iterable[Link], timeout: float | None = None, spin: float = 0) -> None:
+    """Wait until some of the open links can read or write, and let them. For `spin` seconds, wait without sleeping."""
     poller = select.poll()
     waiting = {link.descriptor: link for link in links if link.open}
     for descriptor, link in waiting.items():
         poller.register(descriptor, select.POLLIN | select.POLLOUT if link.outbox else select.POLLIN)
-    for descriptor, events in poller.poll(None if timeout is None else timeout * 1000) if waiting else ():
+    if not waiting:
+        return
+    ready, end = [], time.perf_counter() + spin
+    while time.perf_counter() < end and not (ready := poller.poll(0)):
+        os.sched_yield()  # to the driver, which may share this core
+    for descriptor, events in ready or poller.poll(None if timeout is None else timeout * 1000):
         if events & select.POLLOUT:
             waiting[descriptor].write()
         if events != select.POLLOUT:

@@ -13,6 +13,8 @@ from distboost_actors.packing import Failure, pack, unpack
 from distboost_actors.settings import Settings
 
 _NOTHING = pack(None)
+# Most waits within a tree are shorter than this, and waking a sleeping core would add a good part to each.
+_SPIN_SECONDS = 0.0005
 
 
 class _GiveUp(BaseException):
@@ -42,7 +44,7 @@ class RemoteWorker(Worker):
             if driver.inbox:
                 self._answer(driver.inbox.popleft())
             elif driver.open:
-                pump([driver, *(link for link in self._peers.values() if link.outbox)])
+                pump([driver, *(link for link in self._peers.values() if link.outbox)], spin=_SPIN_SECONDS)
             else:
                 # The driver abandons a call by hanging up, and connects again for the next.
                 driver.close()
@@ -56,7 +58,7 @@ class RemoteWorker(Worker):
         # Our own messages must be gone too, since the caller is free to overwrite them afterwards.
         while busy := [link for rank, link in self._peers.items() if not self._is_done(rank, link)]:
             self._check_driver()
-            pump([self._driver, *busy])
+            pump([self._driver, *busy], spin=_SPIN_SECONDS)
         received = list(messages)
         for rank, link in self._peers.items():
             received[rank] = unpack(link.inbox.popleft().parts)
