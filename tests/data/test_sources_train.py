@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.csv
@@ -51,7 +52,8 @@ def test_a_saved_model_knows_its_margin_and_query_columns():
     matrix = db.DMatrix(table, "y", base_margin="m", qid="q")
     model = db.Booster(model_file=trained(matrix).save_raw())
     np.testing.assert_array_equal(model.predict(db.DMatrix(table)), model.predict(matrix))
-    assert_same_rows(read(db.DMatrix(table), model.model.schema), read(matrix))
+    columns = replace(model.model.schema, dense_zeros=False)  # which only training finds out
+    assert_same_rows(read(db.DMatrix(table), columns), read(matrix))
     with pytest.warns(UserWarning, match="base margin 'm', which this data lacks"):
         model.predict(db.DMatrix(table.drop_columns("m")))
 

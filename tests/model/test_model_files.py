@@ -99,6 +99,8 @@ def test_all_of_the_schema_and_the_parameters_are_kept(kind):
         margin_names=("offset",),
         query_names=("search",),
         sparse=True,
+        missing=-np.inf,
+        dense_zeros=True,
     )
     assert all(getattr(schema, field.name) for field in dataclasses.fields(schema))
     model = model_of([random_tree(np.random.default_rng(0), 5, 4)], 5)
