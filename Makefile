@@ -14,7 +14,7 @@ demo: .venv/installed-demo
 	RAY_ADDRESS=local $(BIN)/python examples/flight_delays.py
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -1,5 +1,7 @@
 """The driver's side of growing a tree: it picks each node's split from the workers' best."""
 
+import math
+
 import numpy as np
 
 from distboost.boosters.base import Context
@@ -7,9 +9,10 @@ from distboost.model.tree import Tree
 from distboost.params import Params
 from distboost.shard import growth
 from distboost.shard.growth import Order, Setup
+from distboost.shard.shared_rows import SharedRowsGrowth
 from distboost.tree.export import export_tree
 from distboost.tree.frontier import Frontier, Room, advance, make_frontier, plant
-from distboost.tree.layout import make_layout
+from distboost.tree.layout import BYTE_CODES, make_layout
 from distboost.tree.rules import Rules, make_rules
 
 _BIN_BYTES = 16
@@ -17,6 +20,7 @@ _KEPT_BYTES = 256 * 2**20  # for each worker: histograms kept for subtraction. W
 _BUILT_BYTES = 16 * 2**20  # for each shard: the histograms of one exchange
 _CACHE_BYTES = 2**19  # the same where exchanges cost nothing, and it pays to search histograms while they are in cache
 _MOST_JOBS = 128
+_LEAST_COLUMNS, _SHARER_CELLS = 4, 30_000  # what repays waking another thread to share a small shard
 _FIRST_NODES = 2048
 # Python handles signals only between kernels, so a tree over more bins than this is grown a step at a time.
 _MOST_CELLS_IN_ONE_CALL = 2**28
@@ -40,7 +44,14 @@ class Grower:
             context.growth.count_seats(len(shards), searched // dispatcher.group.size)
             for shards in dispatcher.placement
         )
-        self._set_up(Setup(rules, float(params.colsample_bytree), room, shard_counts, context.growth, params.device))
+        kind, sharers = (
+            context.growth,
+            min(dispatcher.group.threads, columns // _LEAST_COLUMNS, 1 + math.isqrt(cells // _SHARER_CELLS)),
+        )
+        only_bytes = layout.slices[-1] == BYTE_CODES * len(layout.byte_columns)
+        if shard_counts == (1,) and sharers > 1 and only_bytes and not self._batched:
+            shard_counts, kind = (sharers,), SharedRowsGrowth
+        self._set_up(Setup(rules, float(params.colsample_bytree), room, shard_counts, kind, params.device))
 
     def grow(self, order: Order, eta: float) -> Tree:
         """Grow a tree from the shards' gradients. Their margins are unchanged until `add_to_margins`."""

@@ -17,7 +17,8 @@ from distboost_actors import Group, StartError, Worker, WorkerLost
 Result = TypeVar("Result")
 
 log = logging.getLogger("distboost")
-_SHARD_COST = 100_000  # as many cells as a tree is grown on in that time
+_SHARD_COST = 150_000  # as many cells as a tree is grown on in that time
+_FEW_ROWS, _FEW_CELLS = 20_000, 2_000_000
 _numbers = itertools.count()
 
 
@@ -36,7 +37,10 @@ class Placement(Dispatcher):
     def fit_threads(self, dataset: Dataset) -> None:
         """Give small data fewer shards. Each costs a round some time in Python, which runs on one thread at a time."""
         searched = dataset.schema.feature_count * min(dataset.rows, 256) * min(dataset.rows // 8, 64)
-        self.shard_count = min(self.shard_count, 1 + math.isqrt((dataset.entries + searched) // _SHARD_COST))
+        worthwhile = max(1, math.isqrt((dataset.entries + searched) // _SHARD_COST))
+        # Threads can still share one shard's columns, which is quicker for few rows.
+        few_rows = dataset.rows <= _FEW_ROWS and dataset.entries <= _FEW_CELLS and not dataset.sparse
+        self.shard_count = 1 if few_rows else min(self.shard_count, worthwhile)
         self.placement = [list(range(self.shard_count))]
 
     def distrust(self) -> None:

@@ -4,6 +4,7 @@ Each shard builds histograms of its own rows for all features, and then searches
 rows of all shards. Histograms therefore pass from worker to worker, and only the best splits go to the driver.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from distboost.shard.histogram import PACKED_BINS
 from distboost.shard.partition import Partition, RowSample, add_leaves, choose_rows, make_partition
 from distboost.shard.shard import Holding, Shard
 from distboost.shard.steps import Table, all_steps, build_step, search_step
+from distboost.shard.wire import add_parcel, wrap
 from distboost.tree.columns import tree_features
 from distboost.tree.frontier import Frontier, Room, advance, make_frontier, pick, plant
 from distboost.tree.layout import Layout, make_layout
@@ -115,6 +117,7 @@ class Growth:
         self.searchers = [
             make_searcher(first + seat, self.cuts, room.slots, room.outputs, slice_bins) for seat in self.seats
         ]
+        self._outbox = np.empty(2 * room.jobs * room.outputs * bins if worker.size > 1 else 0, np.int64)
         self.table = Table(
             built=aligned_zeros((len(self.seats), room.jobs, room.outputs, bins, 2), np.int64),
             packed=aligned_zeros((len(self.seats), PACKED_BINS), np.int64),
@@ -158,15 +161,19 @@ class Growth:
 
     def take_all_steps(self) -> Frontier:
         barrier = make_barrier()
-        shared = self.layout, self.cuts, self.packing, self.setup.rules, self.order.task
+        shared = self.cuts, self.packing, self.setup.rules, self.order.task
 
         def run(seat: int) -> None:
             self._plant(seat)
-            rows, frontier, searcher = self._rows[seat], self.frontiers[seat], self.searchers[seat]
-            all_steps(seat, self.table, barrier, frontier, rows.partition, searcher, rows.bins, rows.gradients, *shared)
+            rows, (table, layout) = self._rows[seat], self.view_of(seat)
+            own = self.frontiers[seat], rows.partition, self.searchers[seat], rows.bins, rows.gradients, layout
+            all_steps(seat, table, barrier, *own, *shared)
 
         self.worker.team.map(run, self.seats, cancel=lambda: cancel(barrier))
         return self.frontiers[0]
+
+    def view_of(self, seat: int) -> tuple[Table, Layout]:
+        return self.table, self.layout
 
     def build(self, picked: np.ndarray | None) -> None:
         """Move the frontiers on, and build the histograms of their jobs."""
@@ -202,15 +209,16 @@ class Growth:
         if len(built) > 1:
             ends = [built.shape[3] * seat // len(self.seats) for seat in range(len(self.seats) + 1)]
             self.worker.team.map(lambda seat: _add_into_first(built[..., ends[seat] : ends[seat + 1], :]), self.seats)
-        edges, own_sums = self.layout.slices[self.first_searchers], root_sums.sum(axis=0)
-        slices = [built[0, ..., edges[rank] : edges[rank + 1], :] for rank in range(self.worker.size)]
-        own = slices[self.worker.rank]
-        messages = [None if part is own else (np.ascontiguousarray(part), own_sums) for part in slices]
+        edges, rank, summed = self.layout.slices[self.first_searchers].tolist(), self.worker.rank, self.table.built[0]
+        own_sums, words = root_sums.sum(axis=0), 2 * jobs * self.room.outputs
+        messages = [
+            None if to == rank else (*wrap(summed, jobs, first, last, self._outbox[words * first :]), own_sums)
+            for to, (first, last) in enumerate(itertools.pairwise(edges))
+        ]
         root_sums[0] = own_sums
-        for message in self.worker.all_to_all(messages):
-            if message is not None:
-                own += message[0]
-                root_sums[0] += message[1]
+        for message in filter(None, self.worker.all_to_all(messages)):
+            add_parcel(*message[:2], edges[rank], edges[rank + 1], summed)
+            root_sums[0] += message[2]
 
     def _plant(self, seat: int) -> None:
         rows = self._rows[seat]

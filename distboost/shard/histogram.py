@@ -142,7 +142,13 @@ def _add_four(target: int, codes: tuple[int, ...], amount: int | tuple[int, int]
 def _unpack(packed: np.ndarray, count: int, histogram: np.ndarray) -> None:
     cells = histogram.flat
     for i in range(np.uint64(count)):
-        h = signed(np.int32(packed[i]))
-        cells[i + i] += (packed[i] - h) >> 32
-        cells[i + i + np.uint64(1)] += h
+        add_packed(cells, i, packed[i])
         packed[i] = 0
+
+
+@formula
+def add_packed(cells: np.flatiter, position: np.uint64, word: int) -> None:
+    """Add `(g << 32) + h` to a bin of a flat histogram."""
+    h = signed(np.int32(word))
+    cells[position + position] += (word - h) >> 32
+    cells[position + position + np.uint64(1)] += h

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from distboost.data.binned import BinnedRows, Cuts, Packing
-from distboost.jit import lean_kernel, signed
+from distboost.jit import lean_kernel, routine, signed
 from distboost.shard.barrier import meet
 from distboost.shard.histogram import build_histogram
 from distboost.shard.partition import Partition, has_rows, place_of, split_rows
-from distboost.tree.frontier import Frontier, advance
+from distboost.tree.frontier import Frontier, take_splits
 from distboost.tree.layout import Layout
 from distboost.tree.nodes import SUMS
 from distboost.tree.rules import Rules
@@ -26,8 +26,8 @@ class Table(NamedTuple):
     found: np.ndarray  # int64[shards, 2 * jobs, split row]
 
 
-@lean_kernel
-def build_step(
+@routine
+def _build(
     seat: int,
     table: Table,
     frontier: Frontier,
@@ -40,22 +40,22 @@ def build_step(
     task: Task,
 ) -> None:
     """Apply the last splits to a shard's rows and build the jobs' histograms. `gradients` is [outputs, 2 * rows]."""
-    nodes = frontier.nodes
+    nodes, entry = frontier.nodes, seat % len(table.built)
     for job in range(frontier.state[0]["jobs"]):
         node = frontier.jobs[job, 0]
         if not has_rows(partition, node):
             split_rows(partition, nodes, signed(nodes.info[node]["parent"]), bins, cuts, packing)
         for output in range(len(task.units)):
-            rows, histogram = partition.order[place_of(partition, nodes, node)], table.built[seat, job, output]
+            rows, histogram = partition.order[place_of(partition, nodes, node)], table.built[entry, job, output]
             sums = build_histogram(
                 bins, layout, rows, gradients[output], task.units[output], task.narrow, table.packed[seat], histogram
             )
             if node == 0:
-                table.root_sums[seat, output, 0], table.root_sums[seat, output, 1] = sums
+                table.root_sums[entry, output, 0], table.root_sums[entry, output, 1] = sums
 
 
-@lean_kernel
-def search_step(
+@routine
+def _search(
     seat: int,
     table: Table,
     sources: int,
@@ -77,6 +77,10 @@ def search_step(
     search_jobs(searcher, table.built[:sources], frontier, layout, cuts, packing, rules, task, table.found[seat])
 
 
+# As routines they are compiled only as part of `all_steps`, which is all that a single process needs.
+build_step, search_step = lean_kernel(_build), lean_kernel(_search)
+
+
 @lean_kernel
 def all_steps(
     seat: int,
@@ -94,12 +98,12 @@ def all_steps(
     task: Task,
 ) -> None:
     """A whole tree in one call, for when all shards are in this process."""
-    shards = len(table.built)
+    threads = len(table.found)
     while frontier.state[0]["jobs"]:
-        build_step(seat, table, frontier, partition, bins, gradients, layout, cuts, packing, task)
-        if not meet(barrier, shards):
+        _build(seat, table, frontier, partition, bins, gradients, layout, cuts, packing, task)
+        if not meet(barrier, threads):
             return
-        search_step(seat, table, shards, frontier, searcher, layout, cuts, packing, rules, task)
-        if not meet(barrier, shards):
+        _search(seat, table, len(table.built), frontier, searcher, layout, cuts, packing, rules, task)
+        if not meet(barrier, threads):
             return
-        advance(frontier, table.found, rules, task.units)
+        take_splits(frontier, table.found, rules, task.units)

@@ -8,11 +8,12 @@ int64[outputs, 2, candidates]. Unsigned indices spare numba its test for negativ
 import numpy as np
 
 from distboost.jit import formula, routine, signed
+from distboost.machine import address
 from distboost.tree.nodes import SUMS
 from distboost.tree.ordering import stable_order
+from distboost.tree.prefix import LANES, accumulate_blocks
 from distboost.tree.rules import Penalty, child_weights, heavy_enough, leaf_weight, score, unclipped_scores
 
-_LANES = 8
 # A gain is a difference of scores, and below this share of them it is rounding error.
 _RELATIVE_NOISE = 1e-14
 
@@ -38,7 +39,11 @@ def list_thresholds(
                 side_g[ascending], side_h[ascending] = g, h = g + bin_g, h + bin_h
                 ascending += np.uint64((bin_g | bin_h) != 0)
         else:
-            for position in range(np.uint64(count)):
+            done = count // LANES * LANES
+            if done:
+                accumulate_blocks(address(bins[output, start:]), address(side_g), address(side_h), count // LANES)
+                g, h = side_g[done - 1], side_h[done - 1]
+            for position in range(np.uint64(done), np.uint64(count)):
                 bin_g, bin_h = pairs[position + position], pairs[position + position + np.uint64(1)]
                 side_g[position], side_h[position] = g, h = g + bin_g, h + bin_h
         any_missing |= g != split[SUMS + 2 * output] or h != split[SUMS + 2 * output + 1]
@@ -136,9 +141,9 @@ def pad(sides: np.ndarray, count: int) -> int:
     """Add empty sides, which never win, up to a whole number of vectors."""
     for output in range(len(sides)):
         side_g, side_h = sides[output, 0, count:], sides[output, 1, count:]
-        for i in range(np.uint64(_LANES)):
+        for i in range(np.uint64(LANES)):
             side_g[i] = side_h[i] = 0
-    return (count + _LANES - 1) // _LANES * _LANES
+    return (count + LANES - 1) // LANES * LANES
 
 
 @formula

@@ -80,8 +80,8 @@ def plant(frontier: Frontier) -> None:
     frontier.jobs[0, 0], frontier.jobs[0, 1] = 0, -1
 
 
-@lean_kernel
-def advance(frontier: Frontier, found: np.ndarray, rules: Rules, units: np.ndarray) -> int:
+@routine
+def take_splits(frontier: Frontier, found: np.ndarray, rules: Rules, units: np.ndarray) -> int:
     """Pick the best of `found[searcher, row]` for the jobs' nodes, and return the number of new jobs: 0 at the end."""
     state = frontier.state[0]
     for row in range(2 * state["jobs"]):
@@ -105,6 +105,9 @@ def advance(frontier: Frontier, found: np.ndarray, rules: Rules, units: np.ndarr
             state["nodes"] += 2
             _add_jobs(frontier, node, rules, units)
     return state["jobs"]
+
+
+advance = lean_kernel(take_splits)
 
 
 @lean_kernel
@@ -193,7 +196,7 @@ def _batch_size(frontier: Frontier, rules: Rules) -> int:
     unspent = max(1, rules.max_leaves - 1 - state["nodes"] // 2)
     if not rules.best_first:
         return min(unspent, state["opened"])
-    return min(state["opened"] // 2 + 1, max(unspent // 3, 6)) if state["speculative"] else 1
+    return min(state["opened"] * 2 // 3 + 1, max(unspent // 2, 8)) if state["speculative"] else 1
 
 
 @routine

@@ -88,14 +88,14 @@ def _sum_and_subtract(
     for output in range(kept.shape[1]):
         for start in range(0, last - first, _CACHED_BINS):
             total, count = kept[slot, output, start:].flat, np.uint64(2 * min(_CACHED_BINS, last - first - start))
+            sibling = kept[sibling_slot, output, start:].flat
             for shard in range(len(built)):
                 part = built[shard, job, output, first + start :].flat
                 for i in range(count):
-                    total[i] = total[i] + part[i] if shard else part[i]
-            if sibling_slot >= 0:
-                sibling = kept[sibling_slot, output, start:].flat
-                for i in range(count):
-                    sibling[i] -= total[i]
+                    amount = part[i]
+                    total[i] = total[i] + amount if shard else amount
+                    if sibling_slot >= 0:
+                        sibling[i] -= amount
 
 
 @formula

@@ -131,3 +131,12 @@ def test_evaluation_equals_prediction_beyond_the_training_values(sparse):
     model = db.train(SAMPLED, matrices[0], 8, evals, evals_result=history, verbose_eval=False)
     for matrix, name in evals:
         assert history[name]["rmse"][-1] == pytest.approx(np.sqrt(np.mean((model.predict(matrix) - y) ** 2)), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "params", [SAMPLED, {"grow_policy": "lossguide", "max_leaves": 40}], ids=["sampled", "lossguide"]
+)
+def test_threads_that_share_one_small_shard(params):
+    x, y = few_valued(9000, features=30, values=40, missing=0.1)
+    data = db.DMatrix(x, y, feature_types=list("qqc" * 10))
+    assert db.train(params | {"nthread": 3}, data, 5).save_raw() == model_bytes(params, data)
