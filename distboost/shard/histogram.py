@@ -147,7 +147,7 @@ def _unpack(packed: np.ndarray, count: int, histogram: np.ndarray) -> None:
 
 
 @formula
-def add_packed(cells: np.flatiter, position: np.uint64, word: int) -> None:
+def add_packed(cells: np.flatiter, position: int, word: int) -> None:
     """Add `(g << 32) + h` to a bin of a flat histogram."""
     h = signed(np.int32(word))
     cells[position + position] += (word - h) >> 32
