@@ -7,7 +7,7 @@ import math
 import operator
 import struct
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,6 @@ from distboost.errors import ClusterError, DataError, ParameterError
 _ATTRIBUTE = driver.CUdevice_attribute
 _SHARED_LIMIT = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _STREAM = driver.CUstream(0)
-_LEAST_PINNED_BYTES = 2**23
 
 
 def count_cards() -> int:
@@ -87,17 +86,6 @@ class Card(Gpu):
         memory = (ctypes.c_char * size).from_address(pointer)
         self._free_with(memory, driver.cuMemFreeHost, pointer)
         return np.frombuffer(memory, dtype, math.prod(shape)).reshape(shape)
-
-    @contextlib.contextmanager
-    def pinning(self, array: np.ndarray) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            # Where the system will not pin it, the copies are only slower.
-            with contextlib.suppress(ClusterError, DataError):
-                if array.nbytes >= _LEAST_PINNED_BYTES:
-                    self._call(driver.cuMemHostRegister, array.ctypes.data, array.nbytes, 0)
-                    stack.callback(self._call, driver.cuMemHostUnregister, array.ctypes.data)
-                    stack.callback(self._call, driver.cuStreamSynchronize, _STREAM)
-            yield
 
     def clear(self, array: Array) -> None:
         if array.nbytes:

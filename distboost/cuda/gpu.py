@@ -1,8 +1,6 @@
 """What the rest of the package asks of a GPU, real or simulated."""
 
-import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -41,11 +39,6 @@ class Gpu(ABC):
 
     @abstractmethod
     def launch(self, kernel: Kernel, *args: Any) -> None: ...
-
-    @contextlib.contextmanager
-    def pinning(self, array: np.ndarray) -> Iterator[None]:
-        """Inside it, the parts of a large array are copied as quickly as `pinned` memory."""
-        yield
 
     def copy_of(self, source: np.ndarray) -> Array:
         target = self.empty(source.shape, source.dtype)

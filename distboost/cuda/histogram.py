@@ -24,7 +24,7 @@ from distboost.tree.task import NARROW_RUN
 PANEL = 32
 UNUSED = -1  # in place of a column's offset
 _CELLS = PANEL * BYTE_CODES
-_THREADS = 384
+_THREADS = 512
 # Narrow sums that have passed an eighth of their range move to global memory, which leaves room for this many rows.
 _SPILL_ROWS, _LARGE = (NARROW_RUN + 1) // 8 * 7, 2**28
 _JOB_ROWS = 1024  # as much work as it is to move a block's sums to global memory

@@ -51,11 +51,9 @@ class Rows:
         starts, first = starts_of([piece.shape[-1] for piece in pieces]).tolist(), pieces[0]
         shape = (*first.shape[:-1], starts[-1])
         joined = self.gpu.empty(shape, first.dtype) if name is None else self.space.array(name, shape, first.dtype)
-        lines = list(joined) if first.ndim == 2 else [joined]
-        for piece, start, stop in zip(pieces, starts, starts[1:], strict=False):
-            with self.gpu.pinning(piece):
-                for line, source in zip(lines, np.atleast_2d(piece), strict=True):
-                    self.gpu.upload(line[start:stop], source)
+        for number, line in enumerate(joined if first.ndim == 2 else [joined]):
+            for piece, start, stop in zip(pieces, starts, starts[1:], strict=False):
+                self.gpu.upload(line[start:stop], piece[number] if first.ndim == 2 else piece)
         return joined
 
     def join_optional(self, pieces: Sequence[np.ndarray | None], dtype: type, name: str | None = None) -> Array:
