@@ -50,7 +50,7 @@ TRAINING = {
     "few-valued": Workload("Few-valued 1M x 100", Data(few_valued, 1_000_000, 100), 100),
     "leaf-wise": Workload("1M x 28, 255 leaves", _DENSE, 100, _LEAF_WISE),
     "wide": Workload("Wide 100k x 1,000", Data(continuous, 100_000, 1000), 50),
-    "sparse": Workload("Sparse 500k x 20,000", Data(documents, 500_000, 20_000), 10),
+    "sparse": Workload("Sparse 500k x 20,000", Data(documents, 500_000, 20_000), 50),
     "sampled": Workload("1M x 28, sampled, AUC", _DENSE, 100, _SAMPLING, validated=True),
     "regression": Workload("Regression 500k x 50", Data(continuous, 500_000, 50, "regression"), 100),
     "multiclass": Workload("10 classes 500k x 50", Data(continuous, 500_000, 50, "multiclass"), 20),

@@ -29,7 +29,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 log = logging.getLogger("distboost")
 
-_COMPILING = "Compiling kernels for this machine. Later runs will reuse them."
+COMPILING = "Compiling kernels for this machine. Later runs will reuse them."
 _ROOT = Path(__file__).parent.parent
 _IMPORT = re.compile(r"^from (distboost[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 # No fastmath: it would reorder sums and fuse multiply-adds, and the model would then depend on the CPU.
@@ -108,7 +108,7 @@ class _Kernel(CPUDispatcher):
 class _Locator(caching._CacheLocator):
     def __init__(self, function: Callable[..., Any]) -> None:
         modules = {part.__module__ for part in (function, *_held_functions(function))}
-        self._stamp = _fingerprint(frozenset(modules), Path(inspect.getfile(function)))
+        self._stamp = fingerprint(frozenset(modules), Path(inspect.getfile(function)))
         self._path = cache_directory() / f"{function.__module__}-{self._stamp}"
         self._line = function.__code__.co_firstlineno
         self.ensure_cache_path()
@@ -137,7 +137,7 @@ class _Cache(caching.FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         found = super().load_overload(sig, target_context)
         if found is None:
-            log.info(_COMPILING)
+            log.info(COMPILING)
         return found
 
 
@@ -147,7 +147,7 @@ class _SayCompilingOnce(logging.Filter):
     said = False
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.getMessage() != _COMPILING:
+        if record.getMessage() != COMPILING:
             return True
         first, self.said = not self.said, True
         return first
@@ -173,7 +173,7 @@ def cache_directory() -> Path:
 
 
 @functools.cache
-def _fingerprint(modules: frozenset[str], own_file: Path) -> str:
+def fingerprint(modules: frozenset[str], own_file: Path) -> str:
     sources: dict[str, str] = {}
     pending = list(modules)
     while pending:

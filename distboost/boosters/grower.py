@@ -19,6 +19,7 @@ _BIN_BYTES = 16
 _KEPT_BYTES = 256 * 2**20  # for each worker: histograms kept for subtraction. Without one, both children are built.
 _BUILT_BYTES = 16 * 2**20  # for each shard: the histograms of one exchange
 _CACHE_BYTES = 2**19  # the same where exchanges cost nothing, and it pays to search histograms while they are in cache
+_LEAST_SLOTS = 8  # however large histograms are: enough for depth-first growth at the usual depths
 _MOST_JOBS = 128
 _LEAST_COLUMNS, _SHARER_CELLS = 4, 30_000  # what repays waking another thread to share a small shard
 _FIRST_NODES = 2048
@@ -87,4 +88,4 @@ class Grower:
         slots = min(2 ** min(rules.max_depth, 14), _KEPT_BYTES * workers // histogram_bytes)
         categories = int(np.diff(cuts.starts)[cuts.categorical].max(initial=0))
         codes = min(categories, rules.max_cat_threshold)
-        return Room(nodes, max(slots, 4), max(jobs, 2), outputs, codes, speculative=self._batched)
+        return Room(nodes, max(slots, _LEAST_SLOTS), max(jobs, 2), outputs, codes, speculative=self._batched)

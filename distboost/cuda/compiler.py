@@ -47,14 +47,14 @@ def machine_code(kernel: Kernel, signature: Signature, capability: Capability) -
     held = [cell.cell_contents for cell in function.__closure__ or ()]
     modules = frozenset({__name__, *(part.__module__ for part in (function, *held) if inspect.isfunction(part))})
     variant = [(part.__module__, part.__name__) if inspect.isfunction(part) else part for part in held]
-    stamp = jit._fingerprint(modules, Path(inspect.getfile(function)))
+    stamp = jit.fingerprint(modules, Path(inspect.getfile(function)))
     key = repr(
         (stamp, function.__qualname__, variant, kernel[1:], signature, capability, metadata.version("numba-cuda"))
     )
     path = jit.cache_directory() / f"{function.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.cubin"
     with filelock.FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            jit.log.info(jit._COMPILING)
+            jit.log.info(jit.COMPILING)
             write_atomically(str(path), assemble(make_ptx(kernel, signature, capability), capability))
     return path.read_bytes()
 
