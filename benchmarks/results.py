@@ -4,6 +4,7 @@ import json
 import platform
 import statistics
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -24,7 +25,7 @@ class Results:
             self.records = earlier["records"]
         modules = ("distboost", "xgboost", "lightgbm", "numba", "ray")
         self.versions = {"Python": platform.python_version()} | {
-            name: import_module(name).__version__ for name in modules
+            name: import_module(name).__version__ for name in modules if find_spec(name)
         }
 
     def replace(self, suite, case, contender, trials):
