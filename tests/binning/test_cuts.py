@@ -6,6 +6,7 @@ from distboost.data.binned import MAX_BINS
 from distboost.data.schema import Schema
 from distboost.errors import DataError
 from tests.binning.blocks import edges_of, expected_bins, plan
+from tests.oracle import XGBOOST_34
 
 ROWS = 150_000  # more than are sampled
 LIMIT = np.finfo(np.float32).max
@@ -38,7 +39,9 @@ def test_few_valued_features_get_xgboosts_cuts(max_bin):
     starts, edges = xgboost.QuantileDMatrix(x, max_bin=max_bin, nthread=1).get_quantile_cut()
     cuts, _ = plan(x, max_bin, bounds=[100, 2000], batch_rows=700)
     for feature in range(x.shape[1]):
-        np.testing.assert_array_equal(edges_of(cuts, feature), edges[starts[feature] + 1 : starts[feature + 1]])
+        ours, theirs = edges_of(cuts, feature), edges[starts[feature] + 1 : starts[feature + 1]]
+        compared = slice(None if XGBOOST_34 else -1)  # 3.2 has another sentinel for tiny values
+        np.testing.assert_array_equal(ours[compared], theirs[compared])
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from tests.oracle import assert_same_trees, needs_xgboost_34, train_both
+from tests.oracle import XGBOOST_34, assert_same_trees, needs_xgboost_34, train_both
 from tests.samples import few_valued
 
 CLEAR = {"max_depth": 4, "min_child_weight": 12}
+# XGBoost 3.2 sorts a category that is lighter than `min_child_weight` as if its weight were 0.
+SORTED_ALIKE = {} if XGBOOST_34 else {"min_child_weight": 1}
 
 
 @pytest.mark.parametrize(
@@ -69,13 +71,13 @@ def test_softmax():
 )
 def test_categories(values, params, missing):
     x, y = few_valued(5000, values=values, missing=missing)
-    assert_same_trees(*train_both(CLEAR | {"max_depth": 3} | params, x, y, feature_types=list("qccqcq")))
+    assert_same_trees(*train_both(CLEAR | SORTED_ALIKE | {"max_depth": 3} | params, x, y, feature_types=list("qccqcq")))
 
 
 def test_sorted_categories_divide_the_rows_alike():
     # A run from either end of the order gives the same two sides, so only the predictions must agree.
     x, y = few_valued(5000, values=12)
-    ours, theirs = train_both(CLEAR, x, y, feature_types=list("qccqcq"))
+    ours, theirs = train_both(CLEAR | SORTED_ALIKE, x, y, feature_types=list("qccqcq"))
     np.testing.assert_allclose(ours.inplace_predict(x), theirs.inplace_predict(x), atol=1e-5)
 
 
