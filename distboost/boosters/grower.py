@@ -8,11 +8,11 @@ from distboost.boosters.base import Context
 from distboost.model.tree import Tree
 from distboost.params import Params
 from distboost.shard import growth
-from distboost.shard.growth import Order, Setup
+from distboost.shard.growth import Growth, Order, Setup
 from distboost.shard.shared_rows import SharedRowsGrowth
 from distboost.tree.export import export_tree
 from distboost.tree.frontier import Frontier, Room, advance, make_frontier, plant
-from distboost.tree.layout import BYTE_CODES, make_layout
+from distboost.tree.layout import BYTE_CODES, Layout, make_layout
 from distboost.tree.rules import Rules, make_rules
 
 _BIN_BYTES = 16
@@ -40,18 +40,7 @@ class Grower:
         self._alone = dispatcher.group.in_process and (cells <= _MOST_CELLS_IN_ONE_CALL or not cheap_steps)
         self._batched = not (self._alone and cheap_steps)
         room = self._plan_room(rules, outputs, max(1, int(layout.slices[-1])) * outputs * _BIN_BYTES)
-        searched = int(layout.slices[-1]) * outputs * min(room.nodes // 2, 2 * rules.max_leaves or room.nodes)
-        shard_counts = tuple(
-            context.growth.count_seats(len(shards), searched // dispatcher.group.size)
-            for shards in dispatcher.placement
-        )
-        kind, sharers = (
-            context.growth,
-            min(dispatcher.group.threads, columns // _LEAST_COLUMNS, 1 + math.isqrt(cells // _SHARER_CELLS)),
-        )
-        only_bytes = layout.slices[-1] == BYTE_CODES * len(layout.byte_columns)
-        if shard_counts == (1,) and sharers > 1 and only_bytes and not self._batched:
-            shard_counts, kind = (sharers,), SharedRowsGrowth
+        shard_counts, kind = self._plan_seats(rules, room, layout, cells)
         self._set_up(Setup(rules, float(params.colsample_bytree), room, shard_counts, kind, params.device))
 
     def grow(self, order: Order, eta: float) -> Tree:
@@ -80,6 +69,17 @@ class Grower:
     def _set_up(self, setup: Setup) -> None:
         self._setup, self._frontier = setup, make_frontier(setup.room)
         self._shards.defer(growth.set_up, setup)
+
+    def _plan_seats(self, rules: Rules, room: Room, layout: Layout, cells: int) -> tuple[tuple[int, ...], type[Growth]]:
+        """How many threads of each worker take part, and how they divide the work."""
+        kind, group, bins = self._context.growth, self._shards.dispatcher.group, int(layout.slices[-1])
+        searched = bins * room.outputs * min(room.nodes // 2, 2 * rules.max_leaves or room.nodes) // group.size
+        seats = tuple(kind.count_seats(len(shards), searched) for shards in self._shards.dispatcher.placement)
+        columns = len(layout.byte_columns)
+        sharers = min(group.threads, columns // _LEAST_COLUMNS, 1 + math.isqrt(cells // _SHARER_CELLS))
+        if seats == (1,) and sharers > 1 and bins == BYTE_CODES * columns and not self._batched:
+            return (sharers,), SharedRowsGrowth
+        return seats, kind
 
     def _plan_room(self, rules: Rules, outputs: int, histogram_bytes: int) -> Room:
         cuts, workers = self._context.cuts, self._shards.dispatcher.group.size

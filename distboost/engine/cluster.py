@@ -17,7 +17,7 @@ from distboost_actors import Group, StartError, Worker, WorkerLost
 Result = TypeVar("Result")
 
 log = logging.getLogger("distboost")
-_SHARD_COST = 150_000  # as many cells as a tree is grown on in that time
+_SHARD_COST = 150_000  # a round's Python for one more shard takes as long as growing a tree on this many cells
 _FEW_ROWS, _FEW_CELLS = 20_000, 2_000_000
 _numbers = itertools.count()
 
