@@ -17,9 +17,9 @@ from distboost.metrics.base import Metric, evaluate_all
 from distboost.model.model import Model
 from distboost.objectives.base import Objective
 from distboost.params.params import Params
+from distboost.tree.builder import TreeBuilder
 from distboost.tree.fixed_point import Magnitudes, measure_gradients
 from distboost.tree.gain import TreeParams, make_tree_params
-from distboost.tree.grower import TreeBuilder
 
 _OBJECTIVE_BYTES = {"survival:cox": 160, "rank:": 20, "reg:absoluteerror": 8, "reg:quantileerror": 8}
 

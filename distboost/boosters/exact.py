@@ -22,6 +22,7 @@ from distboost.model.tree import Tree
 from distboost.numerics.elementary import clip_to_float32
 from distboost.numerics.sorting import grouped_key, key_value
 from distboost.params.params import Params
+from distboost.tree.builder import TreeRequest
 from distboost.tree.convert import export_tree
 from distboost.tree.fixed_point import GradientScale, fixed_gradient, fixed_hessian
 from distboost.tree.frontier import (
@@ -41,7 +42,6 @@ from distboost.tree.frontier import (
     make_frontier,
 )
 from distboost.tree.gain import TreeParams, leaf_score, leaf_weight
-from distboost.tree.grower import TreeRequest
 from distboost.tree.sampling import (
     FeatureBuffers,
     make_feature_buffers,

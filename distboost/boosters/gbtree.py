@@ -23,8 +23,9 @@ from distboost.errors import ParameterError
 from distboost.model.model import Model
 from distboost.model.tree import Tree
 from distboost.numerics.randomness import Purpose, stream
+from distboost.tree.builder import TreeRequest
 from distboost.tree.fixed_point import Magnitudes, choose_scale
-from distboost.tree.grower import Grower, TreeRequest
+from distboost.tree.grower import Grower
 from distboost.tree.sampling import ALL_ROWS, RowSample, ShardSampler, sample_by_gradient
 
 _UNUSED_KEY = np.uint64(0)

@@ -21,9 +21,10 @@ from distboost.distributed.allreduce import barrier_wait
 from distboost.distributed.binned_shard import BinnedShard
 from distboost.distributed.shard import TreeInput
 from distboost.jit import kernel
+from distboost.tree.builder import GrowerConfig, TreeBuilder, TreeRequest
 from distboost.tree.frontier import Capacity, Frontier, init_root, pick_splits_kernel
-from distboost.tree.grower import GrowerConfig, HistogramBuffers, TreeBuilder, TreeRequest, search_level_kernel
 from distboost.tree.histogram import HistogramLayout
+from distboost.tree.levels import HistogramBuffers, search_level_kernel
 from distboost.tree.splitting import SplitSearcher, TreeContext
 from distboost_actors import Worker
 

@@ -6,7 +6,8 @@ import pytest
 import distboost as db
 from distboost.boosters.exact import ExactBuilder
 from distboost.tree import grower
-from distboost.tree.grower import FeatureParallelBuilder, TreeBuilder
+from distboost.tree.builder import TreeBuilder
+from distboost.tree.feature_parallel import FeatureParallelBuilder
 from tests.tree.references import tree_predictions
 
 pytestmark = pytest.mark.kernel

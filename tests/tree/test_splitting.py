@@ -6,10 +6,10 @@ import pytest
 from distboost.data.schema import Schema
 from distboost.distributed.shard import RowSubset, Shard, TreeInput
 from distboost.params import Params
+from distboost.tree.builder import GrowerConfig, TreeBuilder, TreeRequest
 from distboost.tree.fixed_point import choose_scale
 from distboost.tree.frontier import FEATURE, GAIN, Capacity, left_sums_start
 from distboost.tree.gain import make_tree_params
-from distboost.tree.grower import GrowerConfig, TreeBuilder, TreeRequest
 from distboost.tree.sampling import ALL_ROWS
 from distboost_actors import GroupSettings, Worker
 from tests.guards import guarded

@@ -1,0 +1,159 @@
+"""One thread's compiled steps for a level of a tree: building its shard's histograms, and searching its slice.
+
+A shard whose bins are in several pages takes a level in one pass: each page in turn partitions its own rows, and adds
+them to the same histograms.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from distboost.data.binned import BinnedRows
+from distboost.distributed.allreduce import barrier_wait
+from distboost.distributed.binned_shard import BinnedShard
+from distboost.distributed.pages import PagedBins
+from distboost.distributed.shard import TreeInput
+from distboost.jit import device_function, kernel, signed
+from distboost.numerics.intrinsics import aligned_zeros
+from distboost.tree.frontier import (
+    SUMS,
+    Capacity,
+    Frontier,
+    codes_start,
+    pick_splits,
+)
+from distboost.tree.histogram import PACKED_BINS, HistogramLayout, build_histogram
+from distboost.tree.partition import (
+    Partition,
+    Partitions,
+    add_leaves,
+    has_rows,
+    init_root_rows,
+    partitions_of,
+    place_of,
+    split_rows,
+)
+from distboost.tree.sampling import RowSample
+from distboost.tree.splitting import SplitSearcher, TreeContext, find_splits
+
+_NO_MASK = np.zeros(0, np.bool_)
+
+
+class HistogramBuffers(NamedTuple):
+    """What the threads of a worker share. Each writes only its own entry."""
+
+    built: np.ndarray  # int64[threads, jobs, outputs, bins, 2]
+    packed: np.ndarray  # int64[threads, PACKED_BINS]
+    root_sums: np.ndarray  # int64[threads, outputs, 2]
+    found: np.ndarray  # int64[threads, 2 * jobs, split row]
+
+
+def make_buffers(threads: int, capacity: Capacity, layout: HistogramLayout) -> HistogramBuffers:
+    return HistogramBuffers(
+        built=aligned_zeros((threads, capacity.jobs, capacity.outputs, int(layout.slices[-1]), 2), np.int64),
+        packed=aligned_zeros((threads, PACKED_BINS), np.int64),
+        root_sums=np.zeros((threads, capacity.outputs, 2), np.int64),
+        found=np.zeros((threads, 2 * capacity.jobs, codes_start(capacity.outputs) + capacity.codes), np.int64),
+    )
+
+
+class PageRows(NamedTuple):
+    partition: Partition
+    bins: BinnedRows
+    gradients: np.ndarray  # float32[outputs, 2 * rows of the shard]
+    start: int  # of the page among them
+
+
+class ShardRows(NamedTuple):
+    pages: PagedBins
+    partitions: Partitions
+    gradients: np.ndarray
+    first_row: int
+    eligible: np.ndarray  # a mask, or empty to allow all
+
+    def scan(self) -> Iterator[PageRows]:
+        for partition, (page, bins) in zip(self.partitions.of_pages, self.pages.scan(), strict=True):
+            yield PageRows(partition, bins, self.gradients, page.start)
+
+    def init_root(self, sample: RowSample) -> None:
+        start = 0
+        for stop, partition in zip(*self.partitions, strict=True):
+            init_root_rows(partition, stop - start, self.first_row + start, sample, self.eligible[start:stop])
+            start = stop
+
+    def add_leaves(self, frontier: Frontier, values: np.ndarray, binned: BinnedShard, margins: np.ndarray) -> None:
+        """Add the tree that was grown from these rows to the margins of `binned`, which may hold any rows."""
+        nodes, count = frontier.nodes, int(frontier.state["nodes"][0])
+        partitions = partitions_of(binned, len(nodes.info))
+        grown_here = partitions is self.partitions
+        for partition, (page, bins) in zip(partitions.of_pages, binned.pages.scan(), strict=True):
+            add_leaves(
+                partition, nodes, count, values, bins, binned.cuts, binned.bundling, margins, page.start, grown_here
+            )
+
+
+def rows_of(tree_input: TreeInput, outputs: slice, capacity: Capacity) -> ShardRows:
+    """What a tree for these outputs is grown from."""
+    binned, gradients = tree_input.binned, tree_input.gradients[outputs].reshape(capacity.outputs, -1)
+    eligible = _NO_MASK if tree_input.mask is None else tree_input.mask
+    return ShardRows(binned.pages, partitions_of(binned, capacity.nodes), gradients, binned.block.first_row, eligible)
+
+
+@device_function
+def _build_level(thread: int, buffers: HistogramBuffers, frontier: Frontier, rows: PageRows, tree: TreeContext) -> None:
+    """Partition a page's rows by the last splits, and add them to the histograms of the frontier's jobs."""
+    nodes, entry, partition, scale = frontier.nodes, thread % len(buffers.built), rows.partition, tree.scale
+    for job in range(frontier.state[0]["jobs"]):
+        node = frontier.jobs[job, 0]
+        if not has_rows(partition, node):
+            split_rows(partition, nodes, signed(nodes.info[node]["parent"]), rows.bins, tree.cuts, tree.bundling)
+        for output in range(len(scale.units)):
+            own, histogram = partition.order[place_of(partition, nodes, node)], buffers.built[entry, job, output]
+            pairs, units = rows.gradients[output][2 * rows.start :], scale.units[output]
+            scratch, is_first, sums = buffers.packed[thread], rows.start == 0, buffers.root_sums[entry, output]
+            g, h = build_histogram(
+                rows.bins, tree.layout, own, pairs, units, scale.packed, scratch, histogram, is_first
+            )
+            if node == 0:
+                sums[0], sums[1] = (g, h) if is_first else (sums[0] + g, sums[1] + h)
+
+
+@device_function
+def _search_level(
+    thread: int, buffers: HistogramBuffers, sources: int, frontier: Frontier, searcher: SplitSearcher, tree: TreeContext
+) -> None:
+    """Search this thread's slice of the sum of the first `sources` threads' histograms."""
+    if frontier.jobs[0, 0] == 0:
+        for i in range(2 * len(tree.scale.units)):
+            total = 0
+            for source in range(sources):
+                total += buffers.root_sums[source, i >> 1, i & 1]
+            frontier.nodes.splits[0, SUMS + i] = total
+    find_splits(searcher, buffers.built[:sources], frontier, tree, buffers.found[thread])
+
+
+# A single process needs only `grow_tree`, and never compiles these two by themselves.
+build_level_kernel, search_level_kernel = kernel(_build_level), kernel(_search_level)
+
+
+@kernel
+def grow_tree(
+    thread: int,
+    buffers: HistogramBuffers,
+    barrier: np.ndarray,
+    frontier: Frontier,
+    searcher: SplitSearcher,
+    rows: PageRows,
+    tree: TreeContext,
+) -> None:
+    """A whole tree in one call, for when all shards are in this process."""
+    threads = len(buffers.found)
+    while frontier.state[0]["jobs"]:
+        _build_level(thread, buffers, frontier, rows, tree)
+        if not barrier_wait(barrier, threads):
+            return
+        _search_level(thread, buffers, len(buffers.built), frontier, searcher, tree)
+        if not barrier_wait(barrier, threads):
+            return
+        pick_splits(frontier, buffers.found, tree.params, tree.scale.units)
