@@ -64,9 +64,8 @@ class Approx(GBTree):
 
         starts = starts_of(self._bins + self._spare)
         self._cuts = cuts = Cuts(np.zeros(starts[-1], np.float32), starts, context.cuts.categorical)
-        bundling = make_bundling(
-            np.maximum(np.diff(starts) + stores_missing, 1), context.bundling.store == SPARSE, bundle=True
-        )
+        radix = np.maximum(np.diff(starts) + stores_missing, 1)
+        bundling = make_bundling(radix, context.bundling.store == SPARSE, np.diff(starts), bundle=True)
         context.cluster.map(self._shards, CoarseBins.allocate, cuts._replace(edges=cuts.edges.copy()), bundling)
 
         dense = np.flatnonzero((bundling.store != SPARSE) & (bundling.radix > 1))
@@ -114,13 +113,15 @@ class CoarseBins:
         fine, rows = self._fine.bins, self._fine.block.rows
         bins = fine._replace(
             byte_columns=np.zeros((column_count(bundling, BYTE), rows), np.uint8),
-            byte_rows=aligned_rows(rows, column_count(bundling, BYTE)),
+            byte_rows=aligned_rows(rows, column_count(bundling, BYTE), np.uint8),
             wide_columns=np.zeros((column_count(bundling, WIDE), rows), np.uint16),
+            wide_rows=aligned_rows(rows, column_count(bundling, WIDE), np.uint16),
             column_bins=np.zeros_like(fine.column_bins),
             row_bins=np.zeros_like(fine.row_bins),
-            bin_starts=sparse_bin_starts(cuts, bundling),
+            bin_starts=sparse_bin_starts(bundling),
         )
-        self._fine.budget.count(bins.byte_columns, bins.byte_rows, bins.wide_columns, bins.column_bins, bins.row_bins)
+        dense = bins.byte_columns, bins.byte_rows, bins.wide_columns, bins.wide_rows
+        self._fine.budget.count(*dense, bins.column_bins, bins.row_bins)
         pages = PagedBins(rows, cuts, bundling, True, self._fine.budget)
         pages.hold(bins)
         self._input.binned = replace(self._fine, cuts=cuts, bundling=bundling, pages=pages)
@@ -154,6 +155,7 @@ class CoarseBins:
         sparse_table = np.empty(len(fine.cuts.edges) if len(fine.bins.row_bins) else 0, np.uint32)
         _rebin(_bins_of(fine), _bins_of(coarse), features, np.empty((2, 2**16), np.uint16), sparse_table)
         transpose(coarse.bins.byte_columns, coarse.bins.byte_rows)
+        transpose(coarse.bins.wide_columns, coarse.bins.wide_rows)
         coarse.version += 1
 
     def _gradients(self, output: int) -> np.ndarray:

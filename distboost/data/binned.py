@@ -31,16 +31,19 @@ class Bundling(NamedTuple):
     Features with few bins share a byte, and so one histogram update: a feature's bin is `code // stride % radix`. One
     that has its column to itself has stride 1. `radix` counts the bins that can occur: n, or more if there are missing
     or beyond values.
+
+    The sparse store has no entries for a feature's `default` bin, and a histogram has no room for it.
     """
 
     store: np.ndarray  # uint8[features]: BYTE, WIDE or SPARSE
     column: np.ndarray  # int32[features]: the column in that store
     stride: np.ndarray  # int32[features]
     radix: np.ndarray  # int32[features]
+    default: np.ndarray  # int32[features]: below `radix` in the sparse store, and 0 in the others
 
 
 class SparseEntries(NamedTuple):
-    """The present cells of some rows in the sparse store, row by row. All is empty if there are no sparse columns."""
+    """Some rows' cells that are not in their default bin, row by row. All is empty if there are no sparse columns."""
 
     counts: np.ndarray  # int32[rows]
     columns: np.ndarray  # uint32[entries], ascending in each row
@@ -72,20 +75,21 @@ class BinnedBatch(NamedTuple):
 class BinnedRows(NamedTuple):
     """The bins of a shard, or of a page of it. Columns serve the partitioning of rows, and rows serve histograms.
 
-    A set that is only evaluated needs no histograms, and leaves `byte_rows`, `row_starts` and `row_bins` empty. Where
-    memory is short, a training set does without `byte_columns` and the three `column_` arrays.
+    A set that is only evaluated needs no histograms, and leaves `byte_rows`, `wide_rows`, `row_starts` and `row_bins`
+    empty. Where memory is short, a training set does without `byte_columns` and the three `column_` arrays.
     """
 
     byte_columns: np.ndarray  # uint8[byte columns, rows]
     byte_rows: np.ndarray  # uint8[rows, byte columns and perhaps padding]
     wide_columns: np.ndarray  # uint16[wide columns, rows]
-    # The sparse store holds present values only.
+    wide_rows: np.ndarray  # uint16[rows, wide columns and perhaps padding]
+    # The sparse store holds only the cells that are not in their feature's default bin.
     column_starts: np.ndarray  # int64[sparse columns + 1]
     column_rows: np.ndarray  # uint32[entries], ascending in each column
     column_bins: np.ndarray  # uint16[entries]
     row_starts: np.ndarray  # int64[rows + 1], or empty if there are no sparse columns
-    row_bins: np.ndarray  # uint32[entries]: the bin plus its column's entry in `bin_starts`, ascending in each row
-    bin_starts: np.ndarray  # uint32[sparse columns + 1]: the bin counts n of all earlier sparse columns
+    row_bins: np.ndarray  # uint32[entries]: `bin_starts[column] + bin - (bin > default)`, ascending in each row
+    bin_starts: np.ndarray  # uint32[sparse columns + 1]: the sum of `radix - 1` over the earlier sparse columns
 
     @property
     def has_columns(self) -> bool:

@@ -59,7 +59,7 @@ def estimate_needs(datasets: Sequence[Dataset], outputs: int, max_bin: int) -> M
         row_entries=max((each.entries / max(each.rows, 1) for each in datasets if each.sparse), default=0),
         state=sum(map(state, datasets)),
         training_bins=bins(training, cell, SPARSE_BY_ROW, _SPARSE_ROW),
-        second_copy=bins(training, 2 - cell, SPARSE_BY_COLUMN, 0),
+        second_copy=bins(training, cell, SPARSE_BY_COLUMN, 0),
         evaluation_bins=sum(bins(each, evaluated_cell, SPARSE_BY_COLUMN, 0) for each in datasets[1:]),
         histogram=_BIN * (min(all_bins, training.entries) if training.sparse else all_bins),
         sample=sample_bytes(training, max_bin),

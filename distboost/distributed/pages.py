@@ -97,7 +97,7 @@ class PagedBins:
         pages = [page for page in pages if page.start < stop and start < page.stop] or pages[:1]
         ranges = [np.clip([start, stop], page.start, page.stop) - page.start for page in pages]
         return join_batches(
-            [batch_of(self._open(page), *own.tolist()) for page, own in zip(pages, ranges, strict=True)]
+            [batch_of(self._open(page), self.bundling, *own.tolist()) for page, own in zip(pages, ranges, strict=True)]
         )
 
     def _open(self, page: Page) -> BinnedRows:
@@ -111,7 +111,8 @@ class PagedBins:
         for page, bins in self.scan():
             rows = page.stop - page.start
             step = max(16, size * rows // max(page.size, 1))
-            yield from (batch_of(bins, start, min(start + step, rows)) for start in range(0, max(rows, 1), step))
+            for start in range(0, max(rows, 1), step):
+                yield batch_of(bins, self.bundling, start, min(start + step, rows))
 
     # Moving pages
 
@@ -140,7 +141,8 @@ class PagedBins:
             has_one_copy = page.bins is not None and not page.bins.has_columns
             if has_one_copy and self.held + page.column_size <= once + twice and self._take(page.column_size):
                 bins = self._write(page.stop - page.start, [self.batch(page.start, page.stop)], by_column=True)
-                self._move(index, page._replace(bins=bins._replace(byte_rows=self._open(page).byte_rows)))
+                kept = self._open(page)
+                self._move(index, page._replace(bins=bins._replace(byte_rows=kept.byte_rows, wide_rows=kept.wide_rows)))
 
     def _allowance(self) -> tuple[float, float]:
         """The bytes that it may hold of its first and of its second copy. All shards of a kind get the same share."""
@@ -194,7 +196,7 @@ class PagedBins:
         return pages
 
     def _write(self, rows: int, batches: Iterable[BinnedBatch], *, by_column: bool) -> BinnedRows:
-        writer = StoreWriter(rows, self.cuts, self.bundling, by_row=self.histograms, by_column=by_column)
+        writer = StoreWriter(rows, self.bundling, by_row=self.histograms, by_column=by_column)
         for batch in batches:
             writer.add(batch)
         return writer.finish()
@@ -209,8 +211,8 @@ class PagedBins:
 
     def _whole_size(self) -> int:
         """Sparse entries are estimated, and count once more for the time in which they are sorted by column."""
-        columns = column_count(self.bundling, BYTE)
-        row = columns + padded_width(columns) * self.histograms + 2 * column_count(self.bundling, WIDE)
+        widths = column_count(self.bundling, BYTE), 2 * column_count(self.bundling, WIDE)
+        row = sum(width + padded_width(width) * self.histograms for width in widths)
         entry = (2 * SPARSE_BY_COLUMN + SPARSE_BY_ROW * self.histograms) * (SPARSE in self.bundling.store)
         return int(self.rows * (row + entry * self._budget.needs.row_entries))
 

@@ -21,6 +21,7 @@ class SearchTables(NamedTuple):
     column: np.ndarray
     stride: np.ndarray
     radix: np.ndarray
+    default: np.ndarray
 
 
 def make_search_tables(cuts: Cuts, bundling: Bundling) -> SearchTables:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from distboost.data.batch import starts_of
-from distboost.data.binned import BYTE, SPARSE, WIDE, BinnedBatch, BinnedRows, Bundling, Cuts, SparseEntries
+from distboost.data.binned import BYTE, SPARSE, WIDE, BinnedBatch, BinnedRows, Bundling, SparseEntries
 from distboost.data.binning.bundling import column_count
 from distboost.jit import kernel
 from distboost.numerics.intrinsics import aligned_zeros
@@ -15,12 +15,13 @@ NO_ENTRIES = SparseEntries(np.zeros(0, np.int32), np.zeros(0, np.uint32), np.zer
 class StoreWriter:
     """Collects the batches of `rows` rows, by row, by column or both. A single copy saves memory, so is not padded."""
 
-    def __init__(self, rows: int, cuts: Cuts, bundling: Bundling, *, by_row: bool, by_column: bool) -> None:
-        columns, row_count = column_count(bundling, BYTE), rows * by_row
+    def __init__(self, rows: int, bundling: Bundling, *, by_row: bool, by_column: bool) -> None:
+        columns, wide = column_count(bundling, BYTE), column_count(bundling, WIDE)
         self._byte_columns = np.empty((columns, rows * by_column), np.uint8)
-        self._byte_rows = aligned_rows(row_count, columns) if by_column else aligned_zeros((rows, columns), np.uint8)
-        self._wide_columns = np.empty((column_count(bundling, WIDE), rows), np.uint16)
-        self._bin_starts = sparse_bin_starts(cuts, bundling)
+        self._byte_rows = aligned_rows(rows * by_row, columns, np.uint8, pad=by_column)
+        self._wide_columns = np.empty((wide, rows), np.uint16)
+        self._wide_rows = aligned_rows(rows * by_row, wide, np.uint16, pad=by_column)
+        self._bin_starts, self._defaults = sparse_bin_starts(bundling), sparse_defaults(bundling)
         self._column_sizes = np.zeros(len(self._bin_starts) - 1, np.int64)
         self._entries: list[SparseEntries] = []
         self._by_row, self._by_column, self._done = by_row, by_column, 0
@@ -32,6 +33,7 @@ class StoreWriter:
             self._byte_columns[:, rows] = batch.byte_columns
         if self._by_row:
             transpose(batch.byte_columns, self._byte_rows[rows])
+            transpose(batch.wide_columns, self._wide_rows[rows])
         if len(self._column_sizes):
             _count_entries(batch.entries.columns, self._column_sizes)
             self._entries.append(batch.entries)
@@ -53,14 +55,20 @@ class StoreWriter:
             if by_row:
                 target = row_bins[row_starts[row] :][: len(entries.bins)]
                 np.add(self._bin_starts.take(entries.columns), entries.bins, out=target)
+                target -= entries.bins > self._defaults.take(entries.columns)
             row += len(entries.counts)
-        dense = self._byte_columns, self._byte_rows, self._wide_columns
+        dense = self._byte_columns, self._byte_rows, self._wide_columns, self._wide_rows
         stores = BinnedRows(*dense, column_starts, rows, bins, row_starts, row_bins, self._bin_starts)
         return stores if self._by_column else without_columns(stores)
 
 
-def sparse_bin_starts(cuts: Cuts, bundling: Bundling) -> np.ndarray:
-    return starts_of(np.diff(cuts.starts)[bundling.store == SPARSE]).astype(np.uint32)
+def sparse_bin_starts(bundling: Bundling) -> np.ndarray:
+    return starts_of(bundling.radix[bundling.store == SPARSE] - 1).astype(np.uint32)
+
+
+def sparse_defaults(bundling: Bundling) -> np.ndarray:
+    """uint16[sparse columns]."""
+    return bundling.default[bundling.store == SPARSE].astype(np.uint16)
 
 
 def without_columns(bins: BinnedRows) -> BinnedRows:
@@ -72,23 +80,24 @@ def without_columns(bins: BinnedRows) -> BinnedRows:
     )
 
 
-def batch_of(bins: BinnedRows, start: int, stop: int) -> BinnedBatch:
+def batch_of(bins: BinnedRows, bundling: Bundling, start: int, stop: int) -> BinnedBatch:
     """Some of the rows. The dense stores may be views."""
     if bins.has_columns:
         byte_columns = bins.byte_columns[:, start:stop]
     else:
         byte_columns = np.empty((len(bins.byte_columns), stop - start), np.uint8)
         transpose(bins.byte_rows[start:stop, : len(byte_columns)], byte_columns)
-    entries = _entries_of(bins, start, stop) if len(bins.bin_starts) > 1 else NO_ENTRIES
+    entries = _entries_of(bins, bundling, start, stop) if len(bins.bin_starts) > 1 else NO_ENTRIES
     return BinnedBatch(byte_columns, bins.wide_columns[:, start:stop], entries)
 
 
-def _entries_of(bins: BinnedRows, start: int, stop: int) -> SparseEntries:
+def _entries_of(bins: BinnedRows, bundling: Bundling, start: int, stop: int) -> SparseEntries:
     if not bins.has_columns:
         starts = bins.row_starts[start : stop + 1]
         numbers = bins.row_bins[starts[0] : starts[-1]]
         columns = (bins.bin_starts.searchsorted(numbers, "right") - 1).astype(np.uint32)
         own = numbers - bins.bin_starts.take(columns)
+        own += own >= sparse_defaults(bundling).take(columns)
         return SparseEntries(np.diff(starts).astype(np.int32), columns, own.astype(np.uint16))
     counts, firsts = np.zeros(stop - start, np.int32), bins.column_starts[:-1].copy()
     _find_entries(bins, start, firsts, counts)
@@ -111,8 +120,9 @@ def padded_width(columns: int) -> int:
     return next((width for width in widths if 6 * (width - columns) <= columns), columns)
 
 
-def aligned_rows(rows: int, columns: int) -> np.ndarray:
-    return aligned_zeros((rows, padded_width(columns)), np.uint8)
+def aligned_rows(rows: int, columns: int, dtype: type, *, pad: bool = True) -> np.ndarray:
+    size = np.dtype(dtype).itemsize
+    return aligned_zeros((rows, padded_width(size * columns) // size if pad else columns), dtype)
 
 
 @kernel

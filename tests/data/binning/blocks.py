@@ -82,8 +82,8 @@ def expected_bins(x, cuts):
 
 
 def stored_bins(rows, cuts, bundling):
-    bins = np.tile(np.diff(cuts.starts), (rows.byte_columns.shape[1], 1))
-    for feature, (store, column, stride, radix) in enumerate(zip(*bundling, strict=True)):
+    bins = np.tile(bundling.default, (rows.byte_columns.shape[1], 1))
+    for feature, (store, column, stride, radix, _) in enumerate(zip(*bundling, strict=True)):
         if store == SPARSE:
             entries = slice(*rows.column_starts[column : column + 2])
             bins[rows.column_rows[entries], feature] = rows.column_bins[entries]

@@ -13,7 +13,7 @@ from distboost.errors import DataError
 from tests.data.binning.blocks import bin_block, expected_bins, plan, split, stored_bins
 from tests.samples import base
 
-DTYPES = ["uint8", "uint8", "uint16", "int64", "uint32", "uint16", "int64", "uint32", "uint32"]
+DTYPES = ["uint8", "uint8", "uint16", "uint16", "int64", "uint32", "uint16", "int64", "uint32", "uint32"]
 
 
 def assorted(rows, features, seed):
@@ -37,6 +37,7 @@ def test_training_rows_get_their_bins_in_every_layout(features, max_bin, sparse)
         expected = expected_bins(block.values, cuts)
         np.testing.assert_array_equal(stored_bins(rows, cuts, bundling), expected)
         np.testing.assert_array_equal(rows.byte_rows[:, : len(rows.byte_columns)], rows.byte_columns.T)
+        np.testing.assert_array_equal(rows.wide_rows[:, : len(rows.wide_columns)], rows.wide_columns.T)
         assert [array.dtype.name for array in rows] == DTYPES
         assert all(array.flags.c_contiguous and array.flags.writeable for array in rows)
         assert not rows.byte_rows.size or rows.byte_rows.ctypes.data % 64 == 0
@@ -59,7 +60,7 @@ def test_evaluation_keeps_missing_and_unseen_values_apart(trained_sparse, sparse
     rows = bin_block(block, cuts, bundling, histograms=False).bins
     np.testing.assert_array_equal(stored_bins(rows, cuts, bundling), expected_bins(block.values, cuts))
     assert (bundling.stride == 1).all()
-    assert rows.byte_rows.size == rows.row_starts.size == rows.row_bins.size == 0
+    assert rows.byte_rows.size == rows.wide_rows.size == rows.row_starts.size == rows.row_bins.size == 0
 
 
 def test_few_valued_features_share_bytes():

@@ -50,7 +50,7 @@ def cuts_and_values(shape):
 
 def bundling_for(cuts, sparse=False):
     bins = np.diff(cuts.starts)
-    return make_bundling(np.where(bins > 0, bins + 2, 1), sparse & (np.arange(len(bins)) % 3 == 0), bundle=True)
+    return make_bundling(np.where(bins > 0, bins + 2, 1), sparse & (np.arange(len(bins)) % 3 == 0), bins, bundle=True)
 
 
 def expected_states(x):
@@ -78,7 +78,7 @@ def test_dense_values_get_their_bins(shape, order):
             assert dense._bin_rows(values.reshape(-1), *arguments, tile) == -1
         else:
             assert dense._bin_columns(values.T, *arguments) == -1
-    binned = BinnedRows(byte_columns, None, wide_columns, *[None] * 6)
+    binned = BinnedRows(byte_columns, None, wide_columns, *[None] * 7)
     np.testing.assert_array_equal(stored_bins(binned, cuts, bundling), expected_bins(x, cuts))
     assert states.tolist() == expected_states(x)
 
@@ -87,7 +87,7 @@ def test_dense_values_get_their_bins(shape, order):
 def test_a_bin_that_does_not_fit_is_reported_by_the_kernel_for_that_order(monkeypatch, order, unused):
     monkeypatch.delattr(dense, unused)
     cuts = Cuts(np.float32([1, 2, 1, 2]), starts_of([2, 2]), np.zeros(2, bool))
-    tables = make_search_tables(cuts, make_bundling(np.array([2, 2]), np.zeros(2, bool), bundle=True))
+    tables = make_search_tables(cuts, make_bundling(np.array([2, 2]), np.zeros(2, bool), 0, bundle=True))
     stores = np.zeros((1, 2), np.uint8), np.zeros((0, 2), np.uint16)
     values = stored_as(np.float32([[0, 1], [1, np.nan]]), order)
     assert dense.bin_dense(values, tables, *stores, np.zeros(2, np.uint64)) == 1
@@ -105,7 +105,7 @@ def test_sparse_rows_get_their_bins(shape):
         binner = SparseBinner(make_search_tables(cuts, bundling), len(byte_columns), len(wide_columns))
         misfit, entries = binner.bin(compress(x), byte_columns, wide_columns, states)
     assert misfit == -1
-    writer = StoreWriter(len(x), cuts, bundling, by_row=False, by_column=True)
+    writer = StoreWriter(len(x), bundling, by_row=False, by_column=True)
     writer.add(BinnedBatch(byte_columns, wide_columns, entries))
     binned = writer.finish()._replace(byte_columns=byte_columns)
     assert SPARSE in bundling.store
