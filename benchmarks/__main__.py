@@ -9,7 +9,7 @@ import click
 from benchmarks.chart import draw_chart
 from benchmarks.measure import run_fresh
 from benchmarks.results import Results
-from benchmarks.suites import ON_REQUEST, QUICK, SUITES
+from benchmarks.suites import ON_REQUEST, QUICK, SEEDED, SUITES
 from benchmarks.tables import describe, markdown
 from distboost_actors import usable_cores
 
@@ -23,22 +23,25 @@ _QUICK_SCALE = 0.05
 @click.option("-o", "--only", multiple=True, help="Run only this contender, such as xgboost. May be repeated.")
 @click.option("--repeats", type=click.IntRange(1), help="Runs of each contender.  [default: 3]")
 @click.option("--scale", type=click.FloatRange(0, min_open=True), help="Multiplies the rows.  [default: 1]")
+@click.option(
+    "--seed", type=click.IntRange(0), default=0, help="Draws the shapes of twelve workloads. 0 is for tuning."
+)
 @click.option("--threads", type=click.IntRange(1, usable_cores()), default=usable_cores(), help="Cores for everyone.")
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="The JSON file to add results to.")
 @click.option("--list", "listing", is_flag=True, help="Name the cases and their contenders, and run nothing.")
 @click.option("--report", is_flag=True, help="Make the tables and the chart from earlier results, and run nothing.")
-def main(suites, quick, names, only, repeats, scale, threads, output, listing, report):
+def main(suites, quick, names, only, repeats, scale, seed, threads, output, listing, report):
     """Time distboost beside its peers. The tables and the chart are saved next to the JSON file."""
     scale, repeats = scale or (_QUICK_SCALE if quick else 1.0), repeats or (1 if quick else 3)
     suites = suites or (QUICK if quick else [suite for suite in SUITES if listing or suite not in ON_REQUEST])
-    chosen = _choose([(suite, case) for suite in suites for case in SUITES[suite](scale, threads)], names, only)
+    chosen = _choose([(suite, case) for suite in suites for case in _cases(suite, scale, threads, seed)], names, only)
     if listing:
         for suite, case, contenders in chosen:
-            click.echo(f"{suite:10} {case.name:14} {case.title}: {', '.join(contenders)}")
+            click.echo(f"{suite:10} {case.name:21} {case.title}: {', '.join(contenders)}")
         return
-    output = output or Path(f"build/benchmarks/scale-{scale:g}.json")
+    output = output or Path(f"build/benchmarks/scale-{scale:g}-seed-{seed}.json")
     output.parent.mkdir(parents=True, exist_ok=True)
-    results = Results(output, scale, threads)
+    results = Results(output, scale, threads, seed)
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     failures = [] if report else [name for choice in chosen for name in _run_case(*choice, repeats, results)]
@@ -48,6 +51,10 @@ def main(suites, quick, names, only, repeats, scale, threads, output, listing, r
     click.echo(tables)
     if failures:
         raise click.ClickException(f"These failed: {', '.join(failures)}.")
+
+
+def _cases(suite, scale, threads, seed):
+    return SUITES[suite](scale, threads, seed) if suite in SEEDED else SUITES[suite](scale, threads)
 
 
 def _choose(cases, names, only):

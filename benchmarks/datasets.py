@@ -2,13 +2,14 @@
 
 import getpass
 import hashlib
-import os
+import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from pyarrow import csv, parquet
 from scipy import sparse
@@ -16,17 +17,18 @@ from scipy import sparse
 from benchmarks import generators
 from examples.flights import LABEL, load_flights, split_flights
 
-CLASSES = 10
+CACHE = Path(tempfile.gettempdir()) / f"distboost-benchmarks-{getpass.getuser()}"
 QUERY_ROWS = 50
+_FEWEST_ROWS = 1000
 _TEST_ROWS = 100_000
 _PIECE_CELLS = 1 << 23
 
 
 @dataclass(frozen=True)
 class Rows:
-    x: np.ndarray | sparse.csr_matrix
+    x: np.ndarray | sparse.csr_matrix | pd.DataFrame
     y: np.ndarray
-    categorical: np.ndarray  # bool[features]
+    categorical: np.ndarray  # bool[features]: the columns of codes. A frame's category columns need no mark
 
     def head(self, rows):
         return replace(self, x=self.x[:rows], y=self.y[:rows])
@@ -40,16 +42,22 @@ class Data:
     rows: int
     features: int
     task: str = "binary"
+    classes: int = 10
+    options: dict = field(default_factory=dict)  # the generator's own
+    seed: int = 0
+    test_rows: int | None = None
 
     def scaled(self, scale):
-        return replace(self, rows=max(round(self.rows * scale / QUERY_ROWS), 20) * QUERY_ROWS)
+        rows = max(round(self.rows * scale / QUERY_ROWS) * QUERY_ROWS, min(self.rows, _FEWEST_ROWS))
+        return replace(self, rows=rows)
 
     def load(self, part):
         """The "train" or the "test" rows."""
         if self.generator is None:
             return self._flights(part)
-        folder = self._cached(part, lambda target: self._write_arrays(target, part))
-        x = np.load(folder / "x.npy") if (folder / "x.npy").exists() else sparse.load_npz(folder / "x.npz")
+        folder = self.cached(part, lambda target: self._write_arrays(target, part))
+        (path,) = folder.glob("x.*")
+        x = {".npy": np.load, ".npz": sparse.load_npz, ".feather": pd.read_feather}[path.suffix](path)
         return Rows(x, np.load(folder / "y.npy"), np.zeros(self.features, bool))
 
     def prepare(self):
@@ -58,25 +66,27 @@ class Data:
 
     def files(self, form):
         """A folder of "parquet" or "csv" files with the training rows, whose label column is `y`."""
-        return self._cached(form, lambda target: self._write_files(target, form))
+        return self.cached(form, lambda target: self._write_files(target, form))
 
     def _pieces(self, part):
-        rows = self.rows if part == "train" else min(_TEST_ROWS, max(self.rows, 20_000))
+        rows = self.rows if part == "train" else self.test_rows or min(_TEST_ROWS, max(self.rows, 20_000))
         step = _PIECE_CELLS // min(self.features, 1000)
         for start in range(0, rows, step):
-            rng = np.random.default_rng([part == "train", start])
-            x, score = self.generator(rng, min(step, rows - start), self.features, self.outputs)
+            rng = np.random.default_rng([part == "train", start, self.seed])
+            x, score = self.generator(rng, min(step, rows - start), self.features, self.outputs, **self.options)
             yield x, generators.labels(rng, score, self.task).astype(np.float32)
 
     @property
     def outputs(self):
-        return CLASSES if self.task == "multiclass" else 1
+        return self.classes if self.task == "multiclass" else 1
 
     def _write_arrays(self, folder, part):
         xs, ys = zip(*self._pieces(part), strict=True)
         np.save(folder / "y.npy", np.concatenate(ys))
         if sparse.issparse(xs[0]):
             sparse.save_npz(folder / "x.npz", sparse.vstack(xs, "csr"), compressed=False)
+        elif isinstance(xs[0], pd.DataFrame):
+            pd.concat(xs, ignore_index=True).to_feather(folder / "x.feather")
         else:
             np.save(folder / "x.npy", np.concatenate(xs))
 
@@ -99,13 +109,19 @@ class Data:
         x = np.column_stack([column.to_numpy() for column in features.columns]).astype(np.float32)
         return Rows(x, table[LABEL].to_numpy().astype(np.float32), np.isin(features.column_names, text))
 
-    def _cached(self, kind, write):
-        recipe = hashlib.sha256(Path(generators.__file__).read_bytes() + Path(__file__).read_bytes()).hexdigest()[:8]
-        root = Path(tempfile.gettempdir()) / f"distboost-benchmarks-{getpass.getuser()}"
-        folder = root / f"{self.generator.__name__}-{self.rows}x{self.features}-{self.task}-{kind}-{recipe}"
+    def cached(self, kind, write):
+        """A folder for something made from these rows, which `write` fills if it is not there yet."""
+        name = self.generator.__name__ if self.generator else "flights"
+        code = Path(generators.__file__).read_bytes() + Path(__file__).read_bytes()
+        recipe = hashlib.sha256(code + repr(replace(self, generator=None)).encode()).hexdigest()[:8]
+        folder = CACHE / f"{name}-{self.rows}x{self.features}-{self.task}-{kind}-{recipe}"
         if not folder.exists():
-            unfinished = root / f"unfinished-{os.getpid()}"
-            unfinished.mkdir(parents=True)
-            write(unfinished)
-            unfinished.rename(folder)
+            CACHE.mkdir(exist_ok=True)
+            unfinished = Path(tempfile.mkdtemp(prefix="unfinished-", dir=CACHE))
+            try:
+                write(unfinished)
+                if not folder.exists():  # another run may have been quicker
+                    unfinished.rename(folder)
+            finally:
+                shutil.rmtree(unfinished, ignore_errors=True)
         return folder

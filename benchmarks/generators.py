@@ -4,7 +4,10 @@ Each generator takes a random generator for the rows and returns features and a 
 The structure that links the two is fixed, so that pieces drawn apart belong to one data set.
 """
 
+from itertools import pairwise
+
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 
@@ -43,8 +46,7 @@ def few_valued(rng, rows, features, scores):
     ordinals = features - 10 * groups
     columns = _correlated(rng, rows, ordinals + groups)
     score = np.stack([signal(columns, variant) for variant in range(scores)])
-    levels = np.concatenate([np.resize([2, 3, 5, 7, 12, 24, 50, 100], ordinals), np.full(groups, 10)])[:, None]
-    codes = np.floor((columns / 5 + 0.5) * levels).clip(0, levels - 1)
+    codes = _rate(columns, np.concatenate([np.resize([2, 3, 5, 7, 12, 24, 50, 100], ordinals), np.full(groups, 10)]))
     one_hot = codes[ordinals:, None, :] == np.arange(10)[:, None]
     x = np.ascontiguousarray(np.concatenate([codes[:ordinals], one_hot.reshape(-1, rows)]).T, np.float32)
     x[rng.random(x.shape, np.float32) < 0.2] = np.nan
@@ -62,6 +64,82 @@ def documents(rng, rows, features, scores):
     effects = structure.standard_normal((features, 2 * scores)) * (structure.random((features, 1)) < 0.3)
     main, other = np.split((x @ effects).T / 3.5, 2)
     return x, main + np.tanh(main) * np.tanh(other)
+
+
+def ratings(rng, rows, features, scores):
+    """Counts and ratings of 2 to 24 levels, with nothing missing."""
+    columns = _correlated(rng, rows, features)
+    score = np.stack([signal(columns, variant) for variant in range(scores)])
+    return np.ascontiguousarray(_rate(columns, np.resize([7, 3, 12, 2, 24, 5], features)).T, np.float32), score
+
+
+def _rate(columns, levels):
+    return np.floor((columns / 5 + 0.5) * levels[:, None]).clip(0, levels[:, None] - 1)
+
+
+def mostly_zeros(rng, rows, features, scores, density):
+    """A dense array of amounts and counts, such as purchases by product, in which `density` of the cells are not 0."""
+    shares = np.random.default_rng(features).uniform(0.2, 1.8, (features, 1)) * density
+    columns = rng.lognormal(0, 1, (features, rows)).astype(np.float32)
+    np.ceil(columns[1::2], out=columns[1::2])
+    columns *= rng.random(columns.shape, np.float32) < shares
+    score = _sparse_signal(np.log1p(columns.T), scores, 0.3 * density * features)
+    return np.ascontiguousarray(columns.T), score
+
+
+def _sparse_signal(x, scores, energy):
+    """A third of the features have an effect. `energy` is a third of a typical row's sum of squares."""
+    structure = np.random.default_rng([x.shape[1], scores])
+    effects = structure.standard_normal((x.shape[1], 2 * scores)) * (structure.random((x.shape[1], 1)) < 1 / 3)
+    main, other = np.split((x @ effects.astype(np.float32)).T / energy**0.5, 2)
+    return main + np.tanh(main) * np.tanh(other)
+
+
+def _zipf(rng, size, levels):
+    """Codes with Zipf's frequencies, in no order of frequency."""
+    frequency = 1 / np.random.default_rng(levels).permutation(np.arange(1, 1 + levels))
+    return rng.choice(levels, size, p=frequency / frequency.sum())
+
+
+def categories(rng, rows, features, scores, levels):
+    """A frame of measurements and, in a third of its columns, skewed categories of up to `levels` levels."""
+    sizes = np.resize([levels, levels // 2, levels // 5, 12], features // 3)
+    x, score = continuous(rng, rows, features - len(sizes), scores)
+    frame = pd.DataFrame(x).add_prefix("x")
+    for index, size in enumerate(sizes):
+        codes = _zipf(rng, rows, size)
+        score += np.random.default_rng([size, index]).standard_normal((scores, size))[:, codes] / len(sizes) ** 0.5
+        frame[f"c{index}"] = pd.Categorical.from_codes(codes, [f"id{level:06}" for level in range(size)])
+    return frame, score / 2**0.5
+
+
+def sparse_one_hot(rng, rows, features, scores, groups):
+    """What `OneHotEncoder` makes of `groups` skewed categories, whose sizes differ up to tenfold."""
+    shares = np.geomspace(1, 10, groups).cumsum()
+    starts = np.concatenate([[0], np.rint(shares / shares[-1] * features)]).astype(int)
+    codes = np.column_stack([start + _zipf(rng, rows, end - start) for start, end in pairwise(starts)])
+    ones = np.ones(codes.size, np.float32)
+    x = sparse.csr_matrix((ones, codes.ravel(), np.arange(rows + 1) * groups), (rows, features))
+    return x, _sparse_signal(x, scores, groups / 3)
+
+
+def dense_one_hot(rng, rows, features, scores, groups):
+    """The same as a dense array, as `get_dummies` makes it."""
+    x, score = sparse_one_hot(rng, rows, features, scores, groups)
+    return x.toarray(), score
+
+
+def tf_idf(rng, rows, features, scores, words):
+    """What `TfidfVectorizer` makes of texts of very different lengths, with a median of `words` words."""
+    ends = np.ceil(rng.lognormal(np.log(words), 0.7, rows)).astype(int).cumsum()
+    terms = _zipf(rng, ends[-1], features)
+    x = sparse.csr_matrix((np.ones(len(terms), np.float32), terms, np.concatenate([[0], ends])), (rows, features))
+    x.sum_duplicates()
+    # The ranks of `_zipf`. The frequencies in one piece would weigh a term differently in each.
+    ranks = np.random.default_rng(features).permutation(np.arange(1, 1 + features))
+    x.data *= 1 - np.log(-np.expm1(-words / (ranks * np.log(features))))[x.indices]
+    x.data /= np.repeat(np.sqrt(np.add.reduceat(x.data**2, x.indptr[:-1])), np.diff(x.indptr))
+    return x, _sparse_signal(x, scores, 1 / 3)
 
 
 def labels(rng, score, task):

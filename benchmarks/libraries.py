@@ -19,7 +19,7 @@ _LIGHTGBM_OBJECTIVES = {
 
 
 def make_library(name, workload, threads, **train_options):
-    """After `train`, a library's `round_starts` holds the time at which each round began."""
+    """After `train` or `fit`, a library's `first_round` is the time at which the first round began."""
     kind = LightGbm if name.startswith("lightgbm") else XgboostLike
     return kind(name, workload, threads, train_options)
 
@@ -28,32 +28,55 @@ def _groups(workload, rows):
     return np.full(len(rows.y) // QUERY_ROWS, QUERY_ROWS) if workload.data.task == "ranking" else None
 
 
-class XgboostLike:
+class _Library:
+    first_round = None
+
+    def fit(self, train, test, rounds):
+        """From arrays to a model, through the workload's interface."""
+        evals = [{"train": train, "test": test}[part] for part in self.workload.evals]
+        if self.workload.estimator:
+            return self._fit_estimator(train, rounds, evals)
+        matrix = self.matrix(train)
+        return self.train(matrix, rounds, [matrix if rows is train else self.matrix(rows, matrix) for rows in evals])
+
+
+class XgboostLike(_Library):
     def __init__(self, name, workload, threads, train_options):
         self.module, self.workload = importlib.import_module(name), workload
         self.params, self.train_options = workload.params | {"nthread": threads}, train_options
-        self.round_starts = []
 
     def matrix(self, rows, reference=None):
-        options = {"group": _groups(self.workload, rows), "nthread": self.params["nthread"]}
+        options = {"group": _groups(self.workload, rows), "nthread": self.params["nthread"], "enable_categorical": True}
         if rows.categorical.any():
-            options |= {"feature_types": np.where(rows.categorical, "c", "q").tolist(), "enable_categorical": True}
+            options["feature_types"] = np.where(rows.categorical, "c", "q").tolist()
         if "tree_method" in self.params or "booster" in self.params:
             return self.module.DMatrix(rows.x, rows.y, **options)
-        return self.module.QuantileDMatrix(rows.x, rows.y, ref=reference, **options)
+        return self.module.QuantileDMatrix(rows.x, rows.y, ref=reference, max_bin=self.params.get("max_bin"), **options)
 
-    def train(self, matrix, rounds, valid=None):
-        starts = self.round_starts = []
+    def train(self, matrix, rounds, valid=()):
+        evals = [(each, f"valid_{index}") for index, each in enumerate(valid)]
+        return self.module.train(
+            self.params, matrix, rounds, evals=evals, verbose_eval=False, callbacks=self._clock(), **self.train_options
+        )
+
+    def _fit_estimator(self, rows, rounds, evals):
+        kind = self.module.XGBRegressor if self.workload.data.task == "regression" else self.module.XGBClassifier
+        names = {"eta": "learning_rate", "nthread": "n_jobs"}
+        params = {names.get(name, name): value for name, value in self.params.items()} | self.train_options
+        estimator = kind(n_estimators=rounds, enable_categorical=True, callbacks=self._clock(), **params)
+        eval_set = [(each.x, each.y) for each in evals] or None
+        return estimator.fit(rows.x, rows.y, eval_set=eval_set, verbose=False).get_booster()
+
+    def _clock(self):
+        """It is not called for each round, since that could keep a library from running several rounds at once."""
+        library = self
 
         class Clock(self.module.callback.TrainingCallback):
-            def before_iteration(self, model, epoch, evals_log):
-                starts.append(time.perf_counter())
-                return False
+            def before_training(self, model):
+                library.first_round = time.perf_counter()
+                return model
 
-        evals = [] if valid is None else [(valid, "valid")]
-        return self.module.train(
-            self.params, matrix, rounds, evals=evals, verbose_eval=False, callbacks=[Clock()], **self.train_options
-        )
+        return [Clock()]
 
     def predict(self, model, rows):
         options = {"feature_types": model.feature_types, "feature_names": model.feature_names}
@@ -63,28 +86,34 @@ class XgboostLike:
         return np.mean([tree.count("leaf=") for tree in model.get_dump()])
 
 
-class LightGbm:
+class LightGbm(_Library):
     def __init__(self, name, workload, threads, train_options):
         self.module, self.workload, self.train_options = importlib.import_module("lightgbm"), workload, train_options
         self.params = _lightgbm_params(workload) | {"num_threads": threads, "use_quantized_grad": name != "lightgbm"}
-        self.round_starts = []
 
     def matrix(self, rows, reference=None):
         options = {
             "group": _groups(self.workload, rows),
-            "categorical_feature": np.flatnonzero(rows.categorical).tolist(),
+            "categorical_feature": np.flatnonzero(rows.categorical).tolist() or "auto",
         }
         return self.module.Dataset(rows.x, rows.y, reference=reference, **options)
 
-    def train(self, matrix, rounds, valid=None):
-        self.round_starts = []
+    def train(self, matrix, rounds, valid=()):
+        return self.module.train(
+            self.params, matrix, rounds, valid or None, callbacks=[self._clock], **self.train_options
+        )
 
-        def clock(_):
-            self.round_starts.append(time.perf_counter())
+    def _fit_estimator(self, rows, rounds, evals):
+        kind = self.module.LGBMRegressor if self.workload.data.task == "regression" else self.module.LGBMClassifier
+        estimator = kind(n_estimators=rounds, **self.params)
+        valid = {"eval_X": tuple(each.x for each in evals), "eval_y": tuple(each.y for each in evals)} if evals else {}
+        return estimator.fit(rows.x, rows.y, callbacks=[self._clock], **valid).booster_
 
-        clock.before_iteration = True
-        valid_sets = None if valid is None else [valid]
-        return self.module.train(self.params, matrix, rounds, valid_sets, callbacks=[clock], **self.train_options)
+    def _clock(self, state):
+        if state.iteration == 0:
+            self.first_round = time.perf_counter()
+
+    _clock.before_iteration = True
 
     def predict(self, model, rows):
         return model.predict(rows.x)
@@ -105,6 +134,11 @@ def _lightgbm_params(workload):
         "min_data_in_leaf": 1,
         "min_sum_hessian_in_leaf": 1,
         "lambda_l2": 1,
+        "max_bin": params.get("max_bin", 256) - 1,  # LightGBM's default of 255 is the most that fits a byte
+        "max_cat_threshold": 64,
+        "min_data_per_group": 1,
+        "cat_l2": 0,
+        "cat_smooth": 1,  # orders the categories by their leaf weights, as XGBoost does
         "bagging_fraction": params.get("subsample", 1),
         "bagging_freq": int("subsample" in params),
         "feature_fraction": params.get("colsample_bytree", 1),
@@ -124,4 +158,4 @@ def held_out_loss(task, labels, predictions):
         return 1 - metrics.ndcg_score(
             (2**labels - 1).reshape(-1, QUERY_ROWS), predictions.reshape(-1, QUERY_ROWS), k=10
         )
-    return metrics.log_loss(labels, predictions)
+    return metrics.log_loss(labels, predictions, labels=range(predictions.shape[1] if predictions.ndim > 1 else 2))

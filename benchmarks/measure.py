@@ -8,11 +8,15 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from operator import itemgetter
 
 import psutil
 
 _SAMPLE_SECONDS = 0.02
 _SAMPLES_PER_CENSUS = 25
+_SHORT_SECONDS, _MOST_REPEATS = 0.7, 7
+# Imported once, by the process from which the trials are forked. It runs none of them.
+_PRELOADED = ["pandas", "sklearn.metrics", "lightgbm", "xgboost"]
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,19 @@ class Case:
 
 
 def run_fresh(trial):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_PRELOADED)
+    with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(trial).result()
+
+
+def typical(run):
+    """The measures of `run()`. A short job is repeated, and its median run is taken, with the memory of the first."""
+    runs = [run()]
+    while len(runs) < _MOST_REPEATS and (len(runs) % 2 == 0 or sum(r["seconds"] for r in runs) < _SHORT_SECONDS):
+        runs.append(run())
+    median = sorted(runs, key=itemgetter("seconds"))[len(runs) // 2]
+    return median | {name: runs[0][name] for name in ("memory_mb", "compiled") if name in runs[0]}
 
 
 class Meter:

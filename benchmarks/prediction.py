@@ -1,59 +1,77 @@
-"""Predictions and explanations from one model file, which XGBoost trains and both libraries load."""
+"""Predictions and explanations from one model file, which XGBoost trains and distboost loads too.
+
+LightGBM cannot load it, so it predicts with a model of its own, which has the same limits on the size of a tree.
+"""
 
 import importlib
 import time
+import zlib
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from benchmarks.libraries import OURS, make_library
-from benchmarks.measure import Case
-from benchmarks.workloads import TRAINING
-from distboost.storage.files import write_atomically
+from benchmarks.measure import Case, typical
+from benchmarks.workloads import TRAINING, training_workloads
 
-_CONTENDERS = (OURS, "xgboost")
-_BATCH_WORKLOADS = ("dense", "deep", "flights", "few-valued", "leaf-wise", "wide", "sparse", "multiclass")
 _EXPLAINED_WORKLOADS = ("dense", "flights", "leaf-wise")
 _TRAINING_ROWS = 200_000  # enough to fill the trees
+_PREDICTED_ROWS = 1_000_000
 _SINGLE_ROWS = 2000
 _EXPLAINED_ROWS = {"pred_contribs": 5000, "pred_interactions": 1000}
 
 
-def batches(scale, threads):
-    for name in _BATCH_WORKLOADS:
-        yield _case(f"batch-{name}", "inplace_predict", _batch, name, scale, threads)
+def batches(scale, threads, seed=0):
+    for name, workload in training_workloads(seed).items():
+        yield _case(f"batch-{name}", "Predict", _batch, workload.scaled(scale), threads, (OURS, "xgboost", "lightgbm"))
 
 
 def single_rows(scale, threads):
     for name in _EXPLAINED_WORKLOADS:
-        yield _case(f"row-{name}", "One row at a time", _single_rows, name, scale, threads)
+        yield _case(f"row-{name}", "One row at a time", _single_rows, TRAINING[name].scaled(scale), threads)
 
 
 def explanations(scale, threads):
     for kind, rows in _EXPLAINED_ROWS.items():
         job = partial(_explain, kind, max(round(rows * scale), 100))
         for name in _EXPLAINED_WORKLOADS:
-            yield _case(f"{kind.removeprefix('pred_')}-{name}", f"{kind} of {rows:,} rows", job, name, scale, threads)
+            yield _case(
+                f"{kind.removeprefix('pred_')}-{name}",
+                f"{kind} of {rows:,} rows",
+                job,
+                TRAINING[name].scaled(scale),
+                threads,
+            )
 
 
-def _case(name, what, job, workload_name, scale, threads):
-    workload = TRAINING[workload_name].scaled(scale)
-    path = Path("build/benchmarks/models") / f"{workload_name}-{workload.data.rows}x{workload.rounds}.ubj"
-    trials = {contender: partial(_trial, job, contender, workload, threads, path) for contender in _CONTENDERS}
-    return Case(name, f"{what}: {workload.caption}", trials, partial(_train, workload, threads, path))
+def _case(name, what, job, workload, threads, contenders=(OURS, "xgboost")):
+    trials = {contender: partial(_trial, job, contender, workload, threads) for contender in contenders}
+    return Case(name, f"{what}: {workload.caption}", trials, partial(_prepare, contenders, workload, threads))
 
 
-def _train(workload, threads, path):
-    if not path.exists():
-        library = make_library("xgboost", workload, threads)
+def _prepare(contenders, workload, threads):
+    for contender in contenders:
+        _model_file(contender, workload, threads)
+
+
+def _model_file(contender, workload, threads):
+    trainer, name = ("lightgbm", "model.txt") if contender == "lightgbm" else ("xgboost", "model.ubj")
+    library = make_library(trainer, workload, threads)
+
+    def train(folder):
         rows = workload.data.load("train").head(_TRAINING_ROWS)
-        write_atomically(path, library.train(library.matrix(rows), workload.rounds).save_raw())
+        library.train(library.matrix(rows), workload.rounds).save_model(folder / name)
+
+    settings = zlib.crc32(repr((library.params, workload.rounds)).encode())
+    return workload.data.cached(f"{trainer}-{settings:08x}", train) / name
 
 
-def _trial(job, contender, workload, threads, path):
-    module = importlib.import_module(contender)
-    return job(module, module.Booster({"nthread": threads}, model_file=path), workload.data.load("train").x)
+def _trial(job, contender, workload, threads):
+    module, path = importlib.import_module(contender), _model_file(contender, workload, threads)
+    x = workload.data.load("train").head(_PREDICTED_ROWS).x
+    if contender == "lightgbm":
+        return _time_batch(partial(module.Booster(model_file=path).predict, num_threads=threads), x)
+    return job(module, module.Booster({"nthread": threads}, model_file=path), x)
 
 
 def _seconds(function, x):
@@ -64,7 +82,11 @@ def _seconds(function, x):
 
 
 def _batch(module, booster, x):
-    return {"seconds": _seconds(booster.inplace_predict, x)}
+    return _time_batch(booster.inplace_predict, x)
+
+
+def _time_batch(predict, x):
+    return typical(lambda: {"seconds": _seconds(predict, x)})
 
 
 def _single_rows(module, booster, x):

@@ -14,9 +14,9 @@ from distboost.storage.files import write_atomically
 
 
 class Results:
-    def __init__(self, path, scale, threads):
+    def __init__(self, path, scale, threads, seed):
         self.path = path
-        self.setup = {"scale": scale, "threads": threads, "processor": _processor()}
+        self.setup = {"scale": scale, "threads": threads, "seed": seed, "processor": _processor()}
         self.records = []
         if path.exists():
             earlier = json.loads(path.read_text())

@@ -6,11 +6,12 @@ from benchmarks.libraries import OURS
 from benchmarks.results import speedups
 
 _COLUMNS = {
-    "binning": ("Binning, s", "{:.2f}"),
-    "boosting": ("Boosting, s", "{:.2f}"),
-    "seconds": ("Total, s", "{:.2f}"),
+    "binning": ("Binning, s", "{:.3f}"),
+    "boosting": ("Boosting, s", "{:.3f}"),
+    "seconds": ("Total, s", "{:.3f}"),
     "row_us": ("Microseconds a row", "{:.1f}"),
     "over_threads": ("Over threads", "{:+.0%}"),
+    "boosting_over_threads": ("Boosting over threads", "{:+.0%}"),
     "memory_mb": ("Peak memory, MB", "{:,.0f}"),
     "limit_mb": ("Limit, MB", "{:,.0f}"),
     "read_gb": ("Read from disk, GB", "{:.1f}"),
@@ -34,7 +35,7 @@ def markdown(results):
         "# Benchmark results",
         "",
         f"{setup['processor']}, cores used: {setup['threads']}. Rows are {setup['scale']:g} times those in the titles. "
-        "Figures are medians over the runs.",
+        f"The seed is {setup['seed']}. Figures are medians over the runs.",
         ", ".join(f"{name} {number}" for name, number in results.versions.items()) + ".",
     ]
     for suite, cases in results.medians().items():
@@ -53,6 +54,8 @@ def _summary(cases):
         "Speed-up on the fastest peer": _speedups(cases, "seconds"),
         "Boosting alone": _speedups(cases, "boosting"),
         "Test loss over XGBoost's": _loss_gaps(cases),
+        "Leaves a tree": _leaves(cases, OURS),
+        "XGBoost's": _leaves(cases, "xgboost"),
     }
     columns = {header: cells for header, cells in columns.items() if cells}
     titles = dict.fromkeys(title for cells in columns.values() for title in cells)
@@ -63,13 +66,21 @@ def _summary(cases):
 def _speedups(cases, measure):
     ratios = speedups(cases, measure)
     if len(ratios) > 1:
-        ratios["**Geometric mean**"] = geometric_mean(ratios.values())
+        ratios |= {"**Geometric mean**": geometric_mean(ratios.values()), "**Worst**": min(ratios.values())}
     return {title: f"{ratio:.2f}x" for title, ratio in ratios.items()}
 
 
 def _loss_gaps(cases):
     losses = {title: [found.get(name, {}).get("loss") for name in (OURS, "xgboost")] for title, found in cases.items()}
-    return {title: f"{ours / theirs - 1:+.2%}" for title, (ours, theirs) in losses.items() if ours and theirs}
+    gaps = {title: ours / theirs for title, (ours, theirs) in losses.items() if ours and theirs}
+    if len(gaps) > 1:
+        gaps |= {"**Geometric mean**": geometric_mean(gaps.values()), "**Worst**": max(gaps.values())}
+    return {title: f"{gap - 1:+.2%}" for title, gap in gaps.items()}
+
+
+def _leaves(cases, name):
+    compared = {title: found[name] for title, found in cases.items() if {OURS, "xgboost"} <= found.keys()}
+    return {title: f"{measures['leaves']:.0f}" for title, measures in compared.items() if "leaves" in measures}
 
 
 def _details(cases):
@@ -77,7 +88,7 @@ def _details(cases):
     for title, contenders in cases.items():
         for name, measures in contenders.items():
             if "threads" in contenders:
-                measures = measures | {"over_threads": measures["seconds"] / contenders["threads"]["seconds"] - 1}
+                measures = measures | _over(measures, contenders["threads"])
             entries.append((title, name, measures))
     columns = {key: column for key, column in _COLUMNS.items() if any(key in measures for *_, measures in entries)}
     rows = [
@@ -85,6 +96,11 @@ def _details(cases):
         for title, name, measures in entries
     ]
     return _table(["Case", "Contender", *(title for title, _ in columns.values())], rows, 2)
+
+
+def _over(measures, threads):
+    names = {"over_threads": "seconds", "boosting_over_threads": "boosting"}
+    return {name: measures[key] / threads[key] - 1 for name, key in names.items() if key in measures and key in threads}
 
 
 def _table(header, rows, text_columns):

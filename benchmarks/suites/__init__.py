@@ -20,5 +20,6 @@ SUITES = {
     "kernel": kernel.kernel,
     "gpu": gpu.gpu,
 }
+SEEDED = ("training", "prediction")  # these also take the seed
 QUICK = ("training",)
 ON_REQUEST = ("large",)  # it takes 25 GB of disk, and 8 GB of memory

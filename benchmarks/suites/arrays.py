@@ -6,14 +6,14 @@ import distboost
 from benchmarks.datasets import Data
 from benchmarks.generators import continuous
 from benchmarks.libraries import OURS, PEERS, held_out_loss, make_library
-from benchmarks.measure import Case, Meter
-from benchmarks.workloads import METHODS, TRAINING, WARM_UP_ROUNDS, WARM_UP_ROWS, Workload
+from benchmarks.measure import Case, Meter, typical
+from benchmarks.workloads import METHODS, TRAINING, WARM_UP_ROUNDS, WARM_UP_ROWS, Workload, training_workloads
 
 _FOLDS = 5
 
 
-def training(scale, threads):
-    return _cases(TRAINING, (OURS, *PEERS), _train, scale, threads)
+def training(scale, threads, seed=0):
+    return _cases(training_workloads(seed), (OURS, *PEERS), _train, scale, threads)
 
 
 def methods(scale, threads):
@@ -21,7 +21,10 @@ def methods(scale, threads):
 
 
 def backends(scale, threads):
-    workloads = {name: TRAINING[name] for name in ("dense", "deep", "leaf-wise")}
+    workloads = {name: TRAINING[name] for name in ("dense", "deep", "leaf-wise")} | {
+        "medium": Workload("100k x 28, depth 6", Data(continuous, 100_000, 28), 100),
+        "multiclass": Workload("10 classes 200k x 28", Data(continuous, 200_000, 28, "multiclass"), 20),
+    }
     return _cases(workloads, ("threads", "processes", "ray"), _train_on_backend, scale, threads)
 
 
@@ -40,17 +43,19 @@ def _cases(workloads, contenders, trial, scale, threads):
 def _train(name, workload, threads, **options):
     library = make_library(name, workload, threads, **options)
     train, test = workload.data.load("train"), workload.data.load("test")
+    library.fit(train.head(WARM_UP_ROWS), test.head(WARM_UP_ROWS), min(workload.rounds, WARM_UP_ROUNDS))
+    model = None
 
-    def fit(train, test, rounds):
-        matrix = library.matrix(train)
-        return library.train(matrix, rounds, library.matrix(test, matrix) if workload.validated else None)
+    def fit():
+        nonlocal model
+        with Meter() as meter:
+            model = library.fit(train, test, workload.rounds)
+        return meter.measures(library.first_round)
 
-    fit(train.head(WARM_UP_ROWS), test.head(WARM_UP_ROWS), min(workload.rounds, WARM_UP_ROUNDS))
-    with Meter() as meter:
-        model = fit(train, test, workload.rounds)
+    measures = typical(fit)
     loss = held_out_loss(workload.data.task, test.y, library.predict(model, test))
     leaves = {"leaves": library.leaves(model)} if "max_depth" in workload.params else {}
-    return meter.measures(library.round_starts[0]) | {"loss": loss} | leaves
+    return measures | {"loss": loss} | leaves
 
 
 def _train_on_backend(backend, workload, threads):

@@ -94,7 +94,7 @@ def _measure(fit, workload, form, library, encode=lambda rows: rows):
             fit(folder, workload.rounds, path)
         model = library.module.Booster(model_file=path)
     test = encode(data.load("test"))
-    measures = meter.measures(library.round_starts[0] if library.round_starts else None)
+    measures = meter.measures(library.first_round)
     return measures | {
         "bytes_per_cell": measures["memory_mb"] * 1e6 / (data.rows * data.features),
         "loss": held_out_loss(data.task, test.y, library.predict(model, test)),

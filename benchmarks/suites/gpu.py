@@ -39,4 +39,4 @@ def _train(name, device, workload, threads):
     with Meter() as meter:
         model = library.train(library.matrix(train), workload.rounds)
     loss = held_out_loss(workload.data.task, test.y, library.predict(model, test))
-    return meter.measures(library.round_starts[0]) | {"loss": loss, "leaves": library.leaves(model)}
+    return meter.measures(library.first_round) | {"loss": loss, "leaves": library.leaves(model)}

@@ -108,7 +108,7 @@ def _measure(fit, warm_up, workload, library, during):
     folder, read = data.files("parquet"), process.io_counters().read_bytes
     with during(), Meter() as meter:
         model = fit(folder, workload.rounds)
-    measures = meter.measures(library.round_starts[0]) | {"read_gb": (process.io_counters().read_bytes - read) / 1e9}
+    measures = meter.measures(library.first_round) | {"read_gb": (process.io_counters().read_bytes - read) / 1e9}
     test = data.load("test")
     return measures | {"loss": held_out_loss(data.task, test.y, library.predict(model, test))}, model
 
