@@ -8,11 +8,7 @@ from distboost.data.binned import BYTE_CODES
 from distboost.distributed.shard import TreeInput
 from distboost.tree.builder import TreeBuilder
 from distboost.tree.histogram import HistogramLayout
-from distboost.tree.levels import HistogramBuffers
-from distboost.tree.partition import (
-    Partitions,
-    make_partition,
-)
+from distboost.tree.levels import HistogramBuffers, rows_of
 from distboost.tree.splitting import TreeContext
 
 _THREAD_COLUMNS, _THREAD_CELLS = 4, 30_000  # the least work that is worth waking another thread for
@@ -32,15 +28,10 @@ class FeatureParallelBuilder(TreeBuilder):
     columns that it searches, and repeats the cheap partitioning of the rows.
     """
 
-    _partitions: tuple[Partitions, ...] = ()
     _divided: HistogramLayout | None = None
 
     def take_rows(self, inputs: list[TreeInput], outputs: slice) -> None:
-        super().take_rows(inputs, outputs)
-        if not self._partitions:
-            count, nodes = inputs[0].binned.block.rows, self.config.capacity.nodes
-            self._partitions = tuple(Partitions([count], [make_partition(count, nodes)]) for _ in self.threads[1:])
-        self.shards += [self.shards[0]._replace(partitions=own) for own in self._partitions]
+        self.shards = [rows_of(inputs[0], outputs, self.config.capacity, thread) for thread in self.threads]
         if self._divided is not self.tree.layout:
             self._divided, self._views = self.tree.layout, [self._own_columns(thread) for thread in self.threads]
 

@@ -4,12 +4,12 @@ A shard whose bins are in several pages takes a level in one pass: each page in 
 them to the same histograms.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from distboost.data.binned import BinnedRows
+from distboost.data.binned import BinnedRows, Bundling, Cuts
 from distboost.distributed.allreduce import barrier_wait
 from distboost.distributed.binned_shard import BinnedShard
 from distboost.distributed.pages import PagedBins
@@ -27,7 +27,7 @@ from distboost.tree.histogram import PACKED_BINS, HistogramLayout, build_histogr
 from distboost.tree.partition import (
     Partition,
     Partitions,
-    add_leaves,
+    add_leaf_values,
     has_rows,
     init_root_rows,
     partitions_of,
@@ -49,12 +49,15 @@ class HistogramBuffers(NamedTuple):
     found: np.ndarray  # int64[threads, 2 * jobs, split row]
 
 
-def make_buffers(threads: int, capacity: Capacity, layout: HistogramLayout) -> HistogramBuffers:
+def make_buffers(
+    threads: int, capacity: Capacity, layout: HistogramLayout, zeros: Callable[..., np.ndarray] = aligned_zeros
+) -> HistogramBuffers:
+    """`zeros(shape, dtype)` makes the arrays that threads read from each other, each on a cache line."""
     return HistogramBuffers(
-        built=aligned_zeros((threads, capacity.jobs, capacity.outputs, int(layout.slices[-1]), 2), np.int64),
+        built=zeros((threads, capacity.jobs, capacity.outputs, int(layout.slices[-1]), 2), np.int64),
         packed=aligned_zeros((threads, PACKED_BINS), np.int64),
-        root_sums=np.zeros((threads, capacity.outputs, 2), np.int64),
-        found=np.zeros((threads, 2 * capacity.jobs, codes_start(capacity.outputs) + capacity.codes), np.int64),
+        root_sums=zeros((threads, capacity.outputs, 2), np.int64),
+        found=zeros((threads, 2 * capacity.jobs, codes_start(capacity.outputs) + capacity.codes), np.int64),
     )
 
 
@@ -71,6 +74,7 @@ class ShardRows(NamedTuple):
     gradients: np.ndarray
     first_row: int
     eligible: np.ndarray  # a mask, or empty to allow all
+    copy: int  # of the partitions
 
     def scan(self) -> Iterator[PageRows]:
         for partition, (page, bins) in zip(self.partitions.of_pages, self.pages.scan(), strict=True):
@@ -84,20 +88,36 @@ class ShardRows(NamedTuple):
 
     def add_leaves(self, frontier: Frontier, values: np.ndarray, binned: BinnedShard, margins: np.ndarray) -> None:
         """Add the tree that was grown from these rows to the margins of `binned`, which may hold any rows."""
-        nodes, count = frontier.nodes, int(frontier.state["nodes"][0])
-        partitions = partitions_of(binned, len(nodes.info))
-        grown_here = partitions is self.partitions
+        grown_here = binned.pages is self.pages
+        partitions = self.partitions if grown_here else partitions_of(binned, len(frontier.nodes.info), self.copy)
         for partition, (page, bins) in zip(partitions.of_pages, binned.pages.scan(), strict=True):
-            add_leaves(
-                partition, nodes, count, values, bins, binned.cuts, binned.bundling, margins, page.start, grown_here
-            )
+            rows = PageRows(partition, bins, self.gradients, page.start)
+            _add_leaves(frontier, values, rows, binned.cuts, binned.bundling, margins, grown_here)
 
 
-def rows_of(tree_input: TreeInput, outputs: slice, capacity: Capacity) -> ShardRows:
-    """What a tree for these outputs is grown from."""
+def rows_of(tree_input: TreeInput, outputs: slice, capacity: Capacity, copy: int = 0) -> ShardRows:
+    """What a tree for these outputs is grown from. Trees that grow at the same time each need another `copy`."""
     binned, gradients = tree_input.binned, tree_input.gradients[outputs].reshape(capacity.outputs, -1)
     eligible = _NO_MASK if tree_input.mask is None else tree_input.mask
-    return ShardRows(binned.pages, partitions_of(binned, capacity.nodes), gradients, binned.block.first_row, eligible)
+    partitions = partitions_of(binned, capacity.nodes, copy)
+    return ShardRows(binned.pages, partitions, gradients, binned.block.first_row, eligible, copy)
+
+
+@kernel
+def _add_leaves(
+    frontier: Frontier,
+    values: np.ndarray,
+    rows: PageRows,
+    cuts: Cuts,
+    bundling: Bundling,
+    margins: np.ndarray,
+    grown_here: bool,
+) -> None:
+    state, nodes = frontier.state[0], frontier.nodes
+    if not state["out_of_nodes"]:
+        add_leaf_values(
+            rows.partition, nodes, state["nodes"], values, rows.bins, cuts, bundling, margins, rows.start, grown_here
+        )
 
 
 @device_function

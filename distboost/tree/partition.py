@@ -45,17 +45,21 @@ class Partitions(NamedTuple):
     of_pages: list[Partition]
 
 
-def partitions_of(binned: BinnedShard, nodes: int) -> Partitions:
-    """Those that are kept with the bins, large enough for a tree of this many nodes."""
-    pages = binned.pages.pages
-    stops = [page.stop for page in pages]
+class _PartitionCopies(dict[int, Partitions]):
+    """Those that are kept with a shard's bins."""
 
-    def make() -> Partitions:
+
+def partitions_of(binned: BinnedShard, nodes: int, copy: int = 0) -> Partitions:
+    """Large enough for a tree of this many nodes. Trees that grow at the same time each need another `copy`."""
+    pages, copies = binned.pages.pages, binned.cached(_PartitionCopies, _PartitionCopies)
+    stops, kept = [page.stop for page in pages], copies.get(copy)
+    if kept is None or kept.stops != stops or len(kept.of_pages[0].ranges) < nodes:
         shared = make_partition(max(page.stop - page.start for page in pages), 0)
-        orders = [binned.order[2 * page.start : 2 * page.stop].reshape(2, -1) for page in pages]
-        return Partitions(stops, [shared._replace(order=own, ranges=np.zeros((nodes, 2), np.int64)) for own in orders])
-
-    return binned.cached(Partitions, make, lambda kept: kept.stops == stops and len(kept.of_pages[0].ranges) >= nodes)
+        order = binned.budget.zeros(binned.order.shape, np.uint32) if copy else binned.order
+        orders = [order[2 * page.start : 2 * page.stop].reshape(2, -1) for page in pages]
+        of_pages = [shared._replace(order=own, ranges=np.zeros((nodes, 2), np.int64)) for own in orders]
+        kept = copies[copy] = Partitions(stops, of_pages)
+    return kept
 
 
 @kernel
@@ -199,8 +203,8 @@ def _partition_sparse_rows(
     return lefts
 
 
-@kernel
-def add_leaves(
+@formula
+def add_leaf_values(
     partition: Partition,
     nodes: Nodes,
     node_count: int,
@@ -225,6 +229,9 @@ def add_leaves(
         for node in range(node_count):
             if has_rows(partition, node):
                 _finish_node(partition, nodes, node, values, bins, cuts, bundling, margins, start)
+
+
+add_leaves = kernel(add_leaf_values)
 
 
 @formula
