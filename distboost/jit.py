@@ -15,6 +15,7 @@ import logging
 import os
 import pickle
 import sys
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -150,6 +151,11 @@ _FRAGMENT_OPTIONS = {"pipeline_class": _FragmentCompiler, **_OPTIONS}
 
 
 class _Kernel(CPUDispatcher):
+    def __call__(self, *args: Any) -> Any:
+        if (calls := _recording.calls) is not None:
+            calls.append((self, args))
+        return CPUDispatcher.__call__(self, *args)
+
     def compile(self, sig: Any) -> Any:
         if not is_cacheable(self.py_func):
             return super().compile(sig)
@@ -299,3 +305,34 @@ def package_hash() -> str:
 def is_cacheable(function: Callable[..., Any]) -> bool:
     """Whether `package_hash` covers it. Code from elsewhere, such as a user's objective, is compiled in every run."""
     return all(part.__module__.startswith("distboost.") for part in (function, *_held_functions(function)))
+
+
+KernelCall = tuple[Any, tuple[Any, ...]]  # a kernel and its arguments
+
+
+class _Recording(threading.local):
+    calls: list[KernelCall] | None = None
+
+
+_recording = _Recording()
+
+
+@contextmanager
+def recording(calls: list[KernelCall]) -> Iterator[None]:
+    """Append to `calls` each call of a kernel that this thread makes in the block."""
+    try:
+        _recording.calls = calls
+        yield
+    finally:
+        _recording.calls = None
+
+
+def native_function(called: Any, args: tuple[Any, ...]) -> tuple[int, list[str]]:
+    """The address of a kernel's machine code for such arguments, and the LLVM types of its parameters.
+
+    The first two point to room for the result and for an exception. The others are the arguments, flattened.
+    """
+    called.compile(kinds := tuple(map(numba.typeof, args)))
+    compiled = called.overloads[kinds]
+    parameters = called.targetctx.call_conv.get_function_type(compiled.signature.return_type, kinds).args
+    return compiled.library.get_pointer_to_function(compiled.fndesc.mangled_name), [str(each) for each in parameters]

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from distboost_actors.forks import after_fork
 
@@ -11,11 +11,21 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+class Resident(Protocol):
+    """Keeps threads of the pool between calls, and gives them work in a way of its own."""
+
+    def serve(self, position: int) -> object:
+        """Run by one thread, until the resident is dismissed or has no more use for it."""
+
+    def dismiss(self) -> None: ...
+
+
 class ThreadPool:
     """Runs a function on several items at once, each on its own thread, so the calls may wait for each other."""
 
     def __init__(self) -> None:
         self._task_queues: list[SimpleQueue[Any]] = []
+        self.resident: Resident | None = None
         after_fork(self, ThreadPool._forget_threads)
 
     def map(
@@ -27,10 +37,7 @@ class ThreadPool:
         """
         if len(items) < 2:
             return [function(item) for item in items]
-        while len(self._task_queues) < len(items) - 1:
-            tasks: SimpleQueue[Any] = SimpleQueue()
-            threading.Thread(target=_run_tasks, args=(tasks,), daemon=True).start()
-            self._task_queues.append(tasks)  # after the start, or Ctrl-C could leave a queue without a thread
+        self._free_threads(len(items) - 1)
         outcomes: SimpleQueue[Any] = SimpleQueue()
         results: list[Any] = [None] * len(items)
         errors: dict[int, BaseException] = {}
@@ -51,13 +58,30 @@ class ThreadPool:
             raise errors[min(errors)]
         return results
 
+    def lend(self, resident: Resident, count: int) -> None:
+        """Start `resident.serve` for positions 1 to `count - 1`, and return. The next `map` takes the threads back."""
+        self._free_threads(count - 1)
+        for position in range(1, count):
+            self._task_queues[position - 1].put((resident.serve, position, position, SimpleQueue(), resident.dismiss))
+        self.resident = resident  # last, or Ctrl-C could leave a resident with too few threads
+
     def close(self) -> None:
+        self._free_threads(0)
         for tasks in self._task_queues:
             tasks.put(None)
         self._forget_threads()
 
+    def _free_threads(self, count: int) -> None:
+        if resident := self.resident:
+            self.resident = None
+            resident.dismiss()
+        while len(self._task_queues) < count:
+            tasks: SimpleQueue[Any] = SimpleQueue()
+            threading.Thread(target=_run_tasks, args=(tasks,), daemon=True).start()
+            self._task_queues.append(tasks)  # after the start, or Ctrl-C could leave a queue without a thread
+
     def _forget_threads(self) -> None:
-        self._task_queues = []
+        self._task_queues, self.resident = [], None
 
 
 def _run_tasks(tasks: "SimpleQueue[Any]") -> None:

@@ -7,21 +7,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from distboost.boosters.row_passes import PassRequest, RowPasses
 from distboost.data.binned import Bundling, Cuts
 from distboost.data.dataset import Dataset
 from distboost.distributed.cluster import Cluster, Ref
 from distboost.distributed.memory import MemoryNeeds, estimate_needs
 from distboost.distributed.shard import Shard, ShardedRows
-from distboost.jit import kernel
-from distboost.metrics.base import Metric, evaluate_all
+from distboost.metrics.base import Metric
 from distboost.model.model import Model
 from distboost.objectives.base import Objective
 from distboost.params.params import Params
 from distboost.tree.builder import TreeBuilder
-from distboost.tree.fixed_point import Magnitudes, measure_gradients
+from distboost.tree.fixed_point import Magnitudes
 from distboost.tree.gain import TreeParams, make_tree_params
 
 _OBJECTIVE_BYTES = {"survival:cox": 160, "rank:": 20, "reg:absoluteerror": 8, "reg:quantileerror": 8}
+_GRADIENTS = PassRequest((), gradients=True)
 
 # Fills every shard's gradients from its margins.
 ComputeGradients = Callable[[], Magnitudes]
@@ -38,6 +39,8 @@ class BoosterContext:
     cuts: Cuts
     bundling: Bundling
     feature_weights: np.ndarray | None
+    objective: Objective
+    metrics: Sequence[Metric]
     custom_objective: bool
     updating: Model | None  # for `process_type=update`: the model whose trees are updated
     builder: type[TreeBuilder] = TreeBuilder
@@ -59,6 +62,11 @@ class GradientBooster(ABC):
 
     def __init__(self, context: BoosterContext) -> None:
         self.context = context
+        rules = context.objective, context.metrics, context.model.params.device == "cpu"
+        self._passes = context.cluster.create_per_worker(context.shards, RowPasses, *rules)
+        self._computes_ahead = False
+        # Another run on the same rows would overwrite them, so they are kept with the round and the cluster's turn.
+        self._gradients_ahead: tuple[tuple[int, int], list[np.ndarray]] | None = None
 
     @staticmethod
     def bins_to_load(params: Params) -> int:
@@ -81,14 +89,29 @@ class GradientBooster(ABC):
             in_memory_only=cls.option if cls.needs_memory else "device=cuda" if params.device != "cpu" else "",
         )
 
-    def compute_gradients(self, objective: Objective) -> list[np.ndarray]:
+    def compute_gradients(self) -> list[np.ndarray]:
         """Returns `measure_gradients` of each shard."""
         context, model = self.context, self.context.model
-        shared = objective.prepare(context.training, model.rounds, model.objective_state)
-        return context.cluster.map(context.shards, fill_gradients, objective.fill_gradients, shared)
+        ahead, self._gradients_ahead = self._gradients_ahead, None
+        if ahead and ahead[0] == (model.rounds, context.cluster.turns):
+            return ahead[1]
+        prepared = context.objective.prepare(context.training, model.rounds, model.objective_state)
+        return [measures for (measures,) in self._run_passes(_GRADIENTS, prepared)]
 
-    def evaluate(self, metrics: Sequence[Metric], data: ShardedRows) -> list[float]:
-        return evaluate_all(metrics, data)
+    def evaluate(self, sets: Sequence[ShardedRows], goes_on: bool) -> list[list[float]]:
+        """Each metric on each set, in one exchange. If the run `goes_on`, the next gradients may ride on it."""
+        context, metrics = self.context, self.context.metrics
+        ahead = goes_on and self._computes_ahead
+        by_shard = self._run_passes(PassRequest(tuple([data.subset for data in sets]), ahead), None)
+        by_pass = map(list, zip(*by_shard, strict=True))
+        values = [[metric.finalize(next(by_pass), data) for metric in metrics] for data in sets]
+        if ahead:
+            self._gradients_ahead = (context.model.rounds, context.cluster.turns), next(by_pass)
+        return values
+
+    def _run_passes(self, request: PassRequest, prepared: Any) -> list[list[Any]]:
+        cluster = self.context.cluster
+        return cluster.in_shard_order(cluster.map(self._passes, RowPasses.run, request, prepared))
 
     @abstractmethod
     def boost(self, compute_gradients: ComputeGradients) -> None:
@@ -105,26 +128,3 @@ def _working_bytes(params: Params, outputs: int, fold: bool, training: int, all_
     row += 16 * ("refresh" in params.updater) + 16 * outputs * fold
     sorts = any(name.startswith("auc") for name in params.eval_metric or ())
     return row * training + (16 * dart + 8 * backs_up) * outputs * all_rows + 12 * sorts * evaluated
-
-
-def fill_gradients(
-    shard: Shard, fill: Callable[..., None], shared: Any, target: np.ndarray | None = None
-) -> np.ndarray:
-    """`fill(scored rows, shared, gradients)` for the training set. Returns `measure_gradients`."""
-    gradients, scored = shard.gradients if target is None else target, shard.fetch_scored(0)
-    if shard.mask is None:
-        fill(scored, shared, gradients)
-    else:
-        compact = np.empty((*scored.margins.shape, 2), np.float32)
-        fill(scored, shared, compact)
-        _expand(compact.view(np.uint64)[..., 0], shard.mask, gradients.view(np.uint64)[..., 0])
-    return measure_gradients(gradients)
-
-
-@kernel
-def _expand(compact: np.ndarray, mask: np.ndarray, pairs: np.ndarray) -> None:
-    for output in range(len(pairs)):
-        taken = 0
-        for row in range(len(mask)):
-            pairs[output, row] = compact[output, taken] if mask[row] else np.uint64(0)
-            taken += mask[row]

@@ -51,20 +51,26 @@ class GBTree(GradientBooster):
         self._line_search = LineSearch(context, self.inputs) if params.boosting_step == "gradient" else None
         by_gradient = params.sampling_method == "gradient_based" and params.subsample < 1
         self._samplers = self.make_samplers() if by_gradient and self.builds_histograms else None
+        # It saves an exchange, where the margins and the objective will still be the same at the next round's start.
+        is_plain = isinstance(self._cache, PartitionedCache) and not context.custom_objective
+        self._computes_ahead = is_plain and context.objective.is_replayable and not context.cluster.group.in_process
 
     def boost(self, compute_gradients: ComputeGradients) -> None:
         self._cache.begin_round()
         magnitudes, plan = compute_gradients(), self.plan_round()
+        # Trees go to the grower together, unless each needs something done before or after it.
+        batch = len(plan) if isinstance(self._cache, PartitionedCache) and not self._samplers else 1
         trees: list[Tree] = []
-        for position, (outputs, eta) in enumerate(plan):
-            request = self._request(position, outputs, magnitudes.of(outputs))
-            tree = self._grower.grow(request, eta)
-            if self._updaters:
-                tree = self._updaters.apply(tree, outputs, magnitudes.largest[outputs], eta)
-            if self._line_search:
-                tree = self._line_search.set_leaves(tree, outputs, magnitudes.largest[outputs], eta, request.row_sample)
-            self._cache.add_tree(tree, len(plan))
-            trees.append(tree)
+        for first in range(0, len(plan), batch):
+            requests = [
+                self._request(position, outputs, magnitudes.of(outputs))
+                for position, (outputs, _) in enumerate(plan[first : first + batch], first)
+            ]
+            outputs, eta = plan[first]
+            if isinstance(self._cache, PartitionedCache):
+                trees += self._cache.grow_and_add(requests, eta, len(plan))
+            else:
+                trees.append(self._grow_and_adjust(requests[0], outputs, magnitudes.largest[outputs], eta))
         first_outputs = [outputs.start for outputs, _ in plan]
         self._cache.end_round(trees, first_outputs)
         self.context.model.add_round(trees, first_outputs)
@@ -106,6 +112,14 @@ class GBTree(GradientBooster):
 
     def update_cuts(self, output: int, magnitudes: Magnitudes) -> None:
         """Called before each tree. `hist` keeps the cuts that the rows were binned with."""
+
+    def _grow_and_adjust(self, request: TreeRequest, outputs: slice, largest: np.ndarray, eta: float) -> Tree:
+        tree = self._grower.grow(request, eta)
+        if self._updaters:
+            tree = self._updaters.apply(tree, outputs, largest, eta)
+        if self._line_search:
+            tree = self._line_search.set_leaves(tree, outputs, largest, eta, request.row_sample)
+        return tree
 
     def _request(self, position: int, outputs: slice, magnitudes: Magnitudes) -> TreeRequest:
         """Get the shards' `TreeInput` ready for a tree, and describe that tree."""

@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from distboost.boosters.base import BoosterContext, fill_gradients
+from distboost.boosters.base import BoosterContext
+from distboost.boosters.row_passes import fill_gradients
 from distboost.boosters.updaters import RowLeaves, node_sums, refreshed, with_leaves
 from distboost.data.distributed_rows import ScoredRows
 from distboost.distributed.cluster import Ref

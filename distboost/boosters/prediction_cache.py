@@ -4,6 +4,7 @@ A finished tree is followed on the bins where they can tell each row's way, and 
 """
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from distboost.model.model import Model
 from distboost.model.predictor import add_margins
 from distboost.model.tree import Tree
 from distboost.params.params import Params
+from distboost.tree.builder import TreeRequest
 from distboost.tree.convert import import_tree
 from distboost.tree.frontier import Nodes
 from distboost.tree.grower import Grower
@@ -36,9 +38,6 @@ class PredictionCache:
     def begin_round(self) -> None:
         """Make the training margins those at which the round's gradients are to be taken."""
 
-    def add_tree(self, tree: Tree, round_size: int) -> None:
-        """Called with each of a round's `round_size` trees, as soon as it is finished."""
-
     def end_round(self, trees: list[Tree], outputs: list[int]) -> None:
         self.cluster.defer(self.shards, _add_round, trees, outputs, self.model.rounds + 1)
 
@@ -50,9 +49,9 @@ class PartitionedCache(PredictionCache):
         super().__init__(context)
         self._grower = grower
 
-    def add_tree(self, tree: Tree, round_size: int) -> None:
+    def grow_and_add(self, requests: Sequence[TreeRequest], eta: float, round_size: int) -> list[Tree]:
         # A round of one tree reaches the margins only once it is finished, and in one process no worker is lost.
-        self._grower.add_to_margins(tree, backup=round_size > 1 and not self.cluster.group.in_process)
+        return self._grower.grow_round(requests, eta, backup=round_size > 1 and not self.cluster.group.in_process)
 
     def end_round(self, trees: list[Tree], outputs: list[int]) -> None:
         self.cluster.defer(self.shards, Shard.end_round, self.model.rounds + 1)

@@ -25,9 +25,8 @@ from distboost.distributed.cluster import Ref
 from distboost.distributed.memory import estimate_bytes
 from distboost.distributed.shard import Shard, ShardedRows, TreeInput
 from distboost.errors import DataError
-from distboost.metrics.base import Metric
+from distboost.metrics.base import Metric, evaluate_all
 from distboost.model.tree import Tree
-from distboost.objectives.base import Objective
 from distboost.tree.grower import ShardGrower
 from distboost_actors import Group, Worker
 
@@ -67,17 +66,20 @@ class GpuGBTree(GBTree):
     def make_samplers(self) -> Ref[Any]:
         return self.context.cluster.create_per_worker(self._states, DeviceSampler)
 
-    def compute_gradients(self, objective: Objective) -> list[np.ndarray]:
-        if not can_compute(objective):
-            return super().compute_gradients(objective)
+    def compute_gradients(self) -> list[np.ndarray]:
+        if not can_compute(objective := self.context.objective):
+            return super().compute_gradients()
         model, training = self.context.model, replace(self.context.training, ref=self._states)
         shared = objective.prepare(training, model.rounds, model.objective_state)
         return self.context.cluster.map(self._states, fill_device_gradients, objective, shared)
 
-    def evaluate(self, metrics: Sequence[Metric], data: ShardedRows) -> list[float]:
+    def evaluate(self, sets: Sequence[ShardedRows], goes_on: bool) -> list[list[float]]:
+        return [self._evaluate(self.context.metrics, data) for data in sets]
+
+    def _evaluate(self, metrics: Sequence[Metric], data: ShardedRows) -> list[float]:
         on_gpu = [metric for metric in metrics if can_measure(metric)]
         on_host = [metric for metric in metrics if metric not in on_gpu]
-        values = dict(zip(on_host, super().evaluate(on_host, data), strict=True)) if on_host else {}
+        values = dict(zip(on_host, evaluate_all(on_host, data), strict=True)) if on_host else {}
         measures = replace(data, ref=self._states).map(measure_all, on_gpu)
         values |= {metric: metric.finalize([each[i] for each in measures], data) for i, metric in enumerate(on_gpu)}
         return [values[metric] for metric in metrics]

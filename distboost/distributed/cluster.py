@@ -23,6 +23,7 @@ from distboost_actors import Loss, StartError, Worker, WorkerLost
 Object = TypeVar("Object")
 Parent = TypeVar("Parent")
 Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
 Args = ParamSpec("Args")
 
 log = logging.getLogger("distboost")
@@ -46,12 +47,19 @@ def new_ref() -> Ref[Any]:
     return Ref((next(_numbers), ""))
 
 
+def brief(function: Function) -> Function:
+    """Mark a function that takes less time than waking a thread. When it is deferred, one thread runs it for all."""
+    function.is_brief = True  # type: ignore[attr-defined]
+    return function
+
+
 class Cluster:
     """One job's use of the workers, with its own count of restarts."""
 
     def __init__(self, workers: Workers) -> None:
-        self.workers = workers
+        self.workers, self._number = workers, next(_numbers)
         self.restarts = 0
+        self.turns = 0  # how often it has taken the workers over from another job
         with workers.lock:
             is_new = workers.placement is None
             self.placement = workers.placement = workers.placement or Placement(workers.group())
@@ -233,6 +241,8 @@ class Cluster:
         with self.workers.lock:
             if self.workers.placement is not self.placement:
                 raise ClusterError("The workers were closed while they were still in use.")
+            if self.placement.user != self._number:
+                self.placement.user, self.turns = self._number, self.turns + 1
             restarts_before = self.restarts
             try:
                 while True:
@@ -304,7 +314,11 @@ def _run_on_shards(worker: Worker, commands: list[Command]) -> list[Any]:
 def _run_on_worker(
     worker: Worker, deferred: list[Command], key: Key, function: Callable[..., Result], args: tuple[Any, ...]
 ) -> Result:
-    if deferred:
+    if all(getattr(command[1], "is_brief", False) for command in deferred):
+        for own_key, brief_function, own_args in deferred:
+            for each in worker.state[own_key]:
+                brief_function(each, *own_args)
+    else:
         _run_on_shards(worker, deferred)
     return function(worker, worker.state[key], *args)
 

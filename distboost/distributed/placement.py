@@ -51,6 +51,7 @@ class Placement:
         self.deferred: list[Command] = []
         self.garbage: list[int] = []  # the numbers of the objects that the workers have yet to free
         self.runs: list[RunShards] = []
+        self.user = -1  # the number of the `Cluster` that called the workers last
         self.elasticity: Elasticity | None = None
         self.needs: MemoryNeeds | None = None  # of the latest run
         self.speeds: dict[Member, float] = {}  # in data sets a second

@@ -8,7 +8,7 @@ import numpy as np
 
 from distboost.data.distributed_rows import ScoredRows
 from distboost.distributed.binned_shard import BinnedShard
-from distboost.distributed.cluster import Cluster, Ref
+from distboost.distributed.cluster import Cluster, Ref, brief
 from distboost.distributed.raw_values import read_rows
 from distboost.model.model import Model
 from distboost.model.predictor import add_margins
@@ -108,6 +108,7 @@ class Shard:
         for margins in self.margins:
             margins.begin_change(backup)
 
+    @brief
     def end_round(self, rounds: int) -> None:
         for margins in self.margins:
             margins.end_round(rounds)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distboost.boosters.base import fill_gradients
+from distboost.boosters.row_passes import fill_gradients
 from distboost.data.batch import Targets
 from distboost.data.distributed_rows import ScoredRows
 from distboost.data.matrix import DMatrix

@@ -1,9 +1,8 @@
 """One model being trained on one set of workers."""
 
-import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
@@ -64,7 +63,6 @@ class Run:
         updating: Model | None = None,
     ) -> None:
         train.check_trainable(params.max_bin)
-        self.seconds = {"load": 0.0, "boost": 0.0, "evaluate": 0.0}
         self._owns_workers = workers is None
         self._custom_objective = custom_objective
         self._updating = updating
@@ -74,19 +72,20 @@ class Run:
         self.last_round: int | None = None  # if known, it decides whether a change of workers is still worth making
         self._run_shards: RunShards | None = None
         prepare_workers(params, workers)
-        with self._timed("load"):
-            self._cluster = Cluster(workers or local_threads(params.nthread))
-            self._shards: Ref[Shard] = new_ref()
-            self._datasets = DatasetCache(self._cluster, reusable=workers is not None)
-            try:
-                with self._cluster.workers.lock, parsing_once(self._cluster):
-                    checks.check_workers(booster_class(params), params, self._cluster.group.wanted_size)
-                    self._check_gpus(params)
-                    self._find_sets(train, evals, fold, model)
-                    self._start(params, model, is_fold=fold is not None)
-            except BaseException:
-                self.close()
-                raise
+        began = time.perf_counter()
+        self._cluster = Cluster(workers or local_threads(params.nthread))
+        self._shards: Ref[Shard] = new_ref()
+        self._datasets = DatasetCache(self._cluster, reusable=workers is not None)
+        try:
+            with self._cluster.workers.lock, parsing_once(self._cluster):
+                checks.check_workers(booster_class(params), params, self._cluster.group.wanted_size)
+                self._check_gpus(params)
+                self._find_sets(train, evals, fold, model)
+                self._start(params, model, is_fold=fold is not None)
+        except BaseException:
+            self.close()
+            raise
+        self.seconds = {"load": time.perf_counter() - began, "boost": 0.0, "evaluate": 0.0}
 
     @property
     def rows(self) -> int:
@@ -115,15 +114,13 @@ class Run:
 
     def boost(self, objective: Callable[..., Any] | GivenGradients | None = None) -> None:
         """Add one round to the model, or nothing if this raises."""
-        with self._timed("boost"):
-            self._cluster.attempt(self._boost, objective)
+        self._timed("boost", self._cluster.attempt, self._boost, objective)
 
     def evaluate(self, custom_metric: Callable[..., Any] | None = None) -> list[tuple[str, str, float]]:
         """(set, metric, value) for the model as it stands."""
         if not self._evaluated:
             return []
-        with self._timed("evaluate"):
-            return self._cluster.attempt(self._evaluate, custom_metric)
+        return self._timed("evaluate", self._cluster.attempt, self._evaluate, custom_metric)
 
     def close(self) -> None:
         with self._cluster.workers.lock:
@@ -295,6 +292,8 @@ class Run:
             cuts=cached.cuts,
             bundling=cached.bundling,
             feature_weights=matrix.feature_weights,
+            objective=self._objective,
+            metrics=self._metrics,
             custom_objective=self._custom_objective,
             updating=self._updating,
         )
@@ -314,7 +313,7 @@ class Run:
         def compute_gradients() -> Magnitudes:
             nonlocal state
             if custom is None:
-                parts = self._booster.compute_gradients(objective)
+                parts = self._booster.compute_gradients()
                 state = objective.next_state(training, model.objective_state)
             else:
                 parts = self._customs[0].fill_gradients(custom)
@@ -327,20 +326,20 @@ class Run:
 
     def _evaluate(self, custom: Callable[..., Any] | None) -> list[tuple[str, str, float]]:
         self._prepare()
+        goes_on = self.last_round is not None and self.model.rounds < self.last_round
+        by_set = self._booster.evaluate([self._rows[index] for _, index in self._evaluated], goes_on)
         results = []
-        for name, index in self._evaluated:
-            scores = self._booster.evaluate(self._metrics, self._rows[index])
+        for (name, index), scores in zip(self._evaluated, by_set, strict=True):
             values = [(metric.name, score) for metric, score in zip(self._metrics, scores, strict=True)]
             if custom is not None:
                 values += self._customs[index].evaluate(custom, None if self._custom_objective else self._objective)
             results += [(name, metric, value) for metric, value in values]
         return results
 
-    @contextlib.contextmanager
-    def _timed(self, phase: str) -> Iterator[None]:
+    def _timed(self, phase: str, action: Callable[..., Result], *args: Any) -> Result:
         start = time.perf_counter()
         try:
-            yield
+            return action(*args)
         finally:
             self.seconds[phase] += time.perf_counter() - start
 

@@ -9,33 +9,38 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from distboost.data.batch import Targets
-from distboost.data.distributed_rows import DistributedRows, ScoredRows
+from distboost.data.distributed_rows import DistributedRows, ScoredRows, cached_per_shard
 from distboost.errors import DataError
 from distboost.jit import formula, kernel
 from distboost.metrics.base import Metric
 from distboost.metrics.threshold_counts import (
     NEGATIVE,
+    NO_ROWS,
     POSITIVE,
     ROWS,
     ScoreRange,
     cumulative_totals,
+    pack_keys,
     split_into_ranges,
     step_kernel,
 )
 from distboost.numerics.elementary import log1p
 from distboost.numerics.exact_sums import SUM_SIZE, add_and_clear, to_float
 from distboost.numerics.sorting import regular_sample, splitters
-from distboost.objectives.base import Formula, labels_of
+from distboost.objectives.base import Formula, is_built_in, labels_of
 from distboost.objectives.queries import ideal_order, queries_of, query_sums, rank_rows
 from distboost.objectives.softmax import SoftProbabilities
 from distboost.objectives.weighted_sums import ratios, weight_scale, weight_sum
 
 Totals = tuple[float, float, float]
 
+_GATHERED_SCORES = 2**15  # up to this many, sorting them in one place is quicker than a sample sort
+
 
 class _ScoreSample(NamedTuple):
-    scores: np.ndarray  # float32[outputs, a few rows]
     weight: np.ndarray  # an exact sum
+    scores: np.ndarray | None = None  # float32[outputs, a few rows]
+    keys: np.ndarray | None = None  # or else uint64[outputs, rows], as in `ScoreRange` but not sorted
 
 
 class _CurveMetric(Metric):
@@ -59,23 +64,40 @@ class _CurveMetric(Metric):
         """On a shard: what the driver needs of one range's terms."""
 
     def measure(self, part: ScoredRows) -> Any:
-        return _ScoreSample(self.objective.scores(regular_sample(part.margins)), weight_sum(part))
+        if not _is_gathered(part):
+            return _ScoreSample(weight_sum(part), scores=self.objective.scores(regular_sample(part.margins)))
+        label, keys = self._labels_for(part), np.empty(part.margins.shape, np.uint64)
+        for output, score in enumerate(self.objective.scores(part.margins)):
+            pack_keys(score, self.binary_labels(label, output), part.targets.weight, keys[output])
+        return _ScoreSample(weight_sum(part), keys=keys)
+
+    def is_replayable(self, part: ScoredRows) -> bool:
+        return is_built_in(self) and is_built_in(self.objective) and part.targets.query is None and _is_gathered(part)
 
     def reduce_curves(
         self, samples: list[_ScoreSample], data: DistributedRows, *constants: float
     ) -> list[tuple[list[Any], list[int]]]:
         """For each output: each range's reduced terms, and the totals of all rows."""
-        edges = splitters([sample.scores for sample in samples], data.shard_count)
-        by_shard = data.exchange(self._send, self._receive, edges, self.scale(samples), constants)
+        scale, scores = self.scale(samples), [sample.scores for sample in samples if sample.scores is not None]
+        if not scores:
+            keys = np.concatenate([sample.keys for sample in samples if sample.keys is not None], axis=1)
+            keys.sort()
+            whole = [self._reduce_range([ScoreRange(NO_ROWS, NO_ROWS, own)], scale, constants) for own in keys]
+            return [([reduced], totals) for reduced, totals in whole]
+        by_shard = data.exchange(self._send, self._receive, splitters(scores, data.shard_count), scale, constants)
         return [([reduced for reduced, _ in ranges], ranges[-1][1]) for ranges in zip(*by_shard, strict=True)]
 
     def scale(self, samples: list[_ScoreSample]) -> float:
         return weight_scale(sample.weight for sample in samples)
 
+    def _labels_for(self, part: ScoredRows) -> np.ndarray:
+        label, outputs = labels_of(part.targets, self.name), len(part.margins)
+        if len(label) != outputs and not isinstance(self.objective, SoftProbabilities):
+            raise DataError(f"{self.name} got {len(label)} label columns for a model with {outputs} outputs.")
+        return label
+
     def _send(self, part: ScoredRows, edges: np.ndarray, scale: float, constants: Any) -> list[Any]:
-        label, weight = labels_of(part.targets, self.name), part.targets.weight
-        if len(label) != len(edges) and not isinstance(self.objective, SoftProbabilities):
-            raise DataError(f"{self.name} got {len(label)} label columns for a model with {len(edges)} outputs.")
+        label, weight = self._labels_for(part), part.targets.weight
         by_output = [
             split_into_ranges(score, self.binary_labels(label, output), weight, edges[output], scale)
             for output, score in enumerate(self.objective.scores(part.margins))
@@ -96,6 +118,14 @@ class _CurveMetric(Metric):
                 yield terms
 
         return self.reduce(batches()), last_totals
+
+
+@cached_per_shard
+def _is_gathered(part: ScoredRows) -> bool:
+    """Whether a shard sends all its rows to the driver. A row that is partly positive would need two keys."""
+    label = part.targets.label
+    is_small = part.margins.size * part.shard_count <= _GATHERED_SCORES
+    return is_small and label is not None and not ((label > 0) & (label < 1)).any()
 
 
 class _AreaUnderCurve(_CurveMetric):
@@ -137,7 +167,7 @@ class _AreaUnderCurve(_CurveMetric):
             positive, negative = float(totals[POSITIVE]), float(totals[NEGATIVE])
             # A class that is absent has no area, and does not count.
             if weight := self.class_weight(positive) if isinstance(self.objective, SoftProbabilities) else 1.0:
-                total = to_float(np.sum(sums, axis=0))
+                total = to_float(sum(sums[1:], sums[0]))
                 area = total / self.full_area(positive, negative) if positive and negative else math.nan
                 areas.append(weight * area)
                 weights.append(weight)

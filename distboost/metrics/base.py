@@ -57,7 +57,11 @@ class Metric(ABC):
 
     @abstractmethod
     def measure(self, part: ScoredRows) -> Any:
-        """On each shard: its partial result. All the metrics of a data set compute theirs in one exchange."""
+        """On each shard: its partial result. All metrics compute theirs in one exchange."""
+
+    def is_replayable(self, part: ScoredRows) -> bool:
+        """Whether `measure` makes the same kernel calls in every round, and does no other work on margins."""
+        return False
 
     @abstractmethod
     def finalize(self, measures: list[Any], data: DistributedRows) -> float:

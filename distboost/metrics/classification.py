@@ -84,9 +84,8 @@ class MulticlassError(MeanLoss):
     loss = multiclass_error
 
     def predictions(self, scores: np.ndarray, label: np.ndarray, first: int) -> np.ndarray:
-        likeliest = np.zeros((1, scores.shape[1]), np.float32)
-        _argmax_classes(scores, likeliest[0])
-        return likeliest
+        _argmax_classes(scores)
+        return scores[:1]
 
 
 @kernel
@@ -97,10 +96,14 @@ def _gather_label_probabilities(probabilities: np.ndarray, label: np.ndarray) ->
 
 
 @kernel
-def _argmax_classes(probabilities: np.ndarray, likeliest: np.ndarray) -> None:
-    """Write each row's most probable class, the first if several tie. It overwrites `probabilities[0]`."""
-    best = probabilities[0]
-    for code in range(1, len(probabilities)):
+def _argmax_classes(probabilities: np.ndarray) -> None:
+    """Overwrite `probabilities[0]` with each row's most probable class, the first if several tie."""
+    likeliest, best = probabilities[0], probabilities[min(1, len(probabilities) - 1)]
+    for row in range(len(best)):
+        first, second = likeliest[row], best[row]
+        best[row] = max(first, second)
+        likeliest[row] = second > first
+    for code in range(2, len(probabilities)):
         probability = probabilities[code]
         for row in range(len(best)):
             likeliest[row] = max(likeliest[row], np.float32(code) * np.float32(probability[row] > best[row]))

@@ -9,8 +9,8 @@ from distboost.data.distributed_rows import DistributedRows, ScoredRows, cached_
 from distboost.errors import DataError
 from distboost.metrics.base import Metric
 from distboost.numerics.exact_sums import SUM_SIZE
-from distboost.objectives.base import Formula, labels_of
-from distboost.objectives.weighted_sums import ratios, term_sum, weight_sum
+from distboost.objectives.base import Formula, is_built_in, labels_of
+from distboost.objectives.weighted_sums import add_terms, ratios, weight_sum
 
 _CELLS = 1 << 17  # scores at a time: they stay in the cache, and memory does not grow with the rows
 
@@ -45,9 +45,13 @@ class MeanLoss(Metric):
             self.objective.fill_scores(part.margins, first, scores)
             for output, score in enumerate(self.predictions(scores, label, first)):
                 column = (label[output % len(label)],)
-                sums[0] += term_sum(part, type(self).loss, score, column, self.constants(output), first)
+                loss, constants = type(self).loss, self.constants(output)
+                add_terms(part, loss, score, column, constants, first, sums[0], clear=not (first or output))
         sums[1] = weight_sum(part) * (1 if self.multiclass else outputs)
         return sums
+
+    def is_replayable(self, part: ScoredRows) -> bool:
+        return is_built_in(self) and is_built_in(self.objective) and type(self).measure is MeanLoss.measure
 
     def finalize(self, measures: list[np.ndarray], data: DistributedRows) -> float:
         (mean,) = ratios(measures)

@@ -14,6 +14,7 @@ from distboost.jit import formula, kernel, kernel_factory
 from distboost.numerics.sorting import descending_key
 
 POSITIVE, NEGATIVE, ROWS = range(3)  # the totals, in order
+NO_ROWS = np.zeros(3, np.int64)
 _WEIGHT_BITS = np.uint64(2**32 - 1)
 _STEPS = 1 << 14  # at a time, to stay in the cache
 
@@ -48,7 +49,7 @@ def split_into_ranges(
 def _keys_of(score: np.ndarray, label: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
     """A row that is partly positive gets a second key, for its negative part."""
     keys = np.empty(len(score), np.uint64)
-    if not _pack_keys(score, label, weight, keys):
+    if not pack_keys(score, label, weight, keys):
         return keys
     mixed = np.flatnonzero((label > 0) & (label < 1))
     rest = (1 - label[mixed]) * (1 if weight is None else weight[mixed])
@@ -88,7 +89,7 @@ def step_kernel(term: Callable[..., float]) -> Callable[..., None]:
 
 
 @kernel
-def _pack_keys(score: np.ndarray, label: np.ndarray, weight: np.ndarray | None, keys: np.ndarray) -> int:
+def pack_keys(score: np.ndarray, label: np.ndarray, weight: np.ndarray | None, keys: np.ndarray) -> int:
     """Returns the number of rows that are partly positive. Their keys hold the positive part."""
     mixed = 0
     for row in range(len(score)):

@@ -32,6 +32,11 @@ class Objective(ABC):
     @abstractmethod
     def default_metric(self) -> str: ...
 
+    @property
+    def is_replayable(self) -> bool:
+        """Whether `fill_gradients` makes the same kernel calls in every round, and does no other work on margins."""
+        return is_built_in(self) and type(self).prepare is Objective.prepare
+
     def outputs(self, label_columns: int) -> int:
         """The number of margins for each row."""
         if label_columns > 1:
@@ -80,6 +85,11 @@ class Objective(ABC):
     def transform(self, margins: np.ndarray) -> np.ndarray:
         """float64[rows, outputs] margins as float32[rows, columns] predictions."""
         return np.ascontiguousarray(self.scores(margins.T).T)
+
+
+def is_built_in(rule: object) -> bool:
+    """Of an objective or a metric. Nothing is assumed about what a user's subclass does."""
+    return type(rule).__module__.startswith("distboost.")
 
 
 def labels_of(targets: Targets, user: str) -> np.ndarray:

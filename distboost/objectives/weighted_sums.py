@@ -34,9 +34,28 @@ def term_sum(
     first: int = 0,
 ) -> np.ndarray:
     """The exact weighted sum of `term(score, *label, *constants)`. The scores begin at row `first`."""
-    digits = np.zeros(SUM_SIZE, np.int64)
-    _sum_kernel(term)(score, first, label, part.targets.weight, constants, np.empty(CHUNK), digits)
+    digits = np.empty(SUM_SIZE, np.int64)
+    add_terms(part, term, score, label, constants, first, digits, clear=True)
     return digits
+
+
+def add_terms(
+    part: ScoredRows,
+    term: Callable[..., float],
+    score: np.ndarray,
+    label: LabelColumns,
+    constants: tuple[float, ...],
+    first: int,
+    digits: np.ndarray,
+    clear: bool,
+) -> None:
+    """Add `term_sum` to `digits`, which are first cleared if `clear`."""
+    _sum_kernel(term)(score, first, label, part.targets.weight, constants, _term_buffer(part), digits, clear)
+
+
+@cached_per_shard
+def _term_buffer(part: ScoredRows) -> np.ndarray:
+    return np.empty(CHUNK)
 
 
 def ratios(sums: Iterable[np.ndarray]) -> list[float]:
@@ -57,7 +76,10 @@ def _sum_kernel(term: Callable[..., float]) -> Callable[..., None]:
         constants: tuple[float, ...],
         terms: np.ndarray,
         digits: np.ndarray,
+        clear: bool,
     ) -> None:
+        for place in range(SUM_SIZE if clear else 0):
+            digits[place] = 0
         for start in range(0, len(score), CHUNK):
             count = min(CHUNK, len(score) - start)
             for i in range(count):

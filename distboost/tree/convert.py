@@ -6,6 +6,7 @@ from distboost.data.binned import Bundling, Cuts
 from distboost.jit import formula, kernel
 from distboost.model.tree import Tree
 from distboost.numerics.elementary import clip_to_float32
+from distboost.tree.fixed_point import GradientScale
 from distboost.tree.frontier import (
     CODES_GO_LEFT,
     DEFAULT_LEFT,
@@ -23,15 +24,52 @@ from distboost.tree.gain import Penalty, leaf_weight
 
 
 def export_tree(frontier: Frontier, cuts: Cuts, penalty: Penalty, units: np.ndarray, eta: float) -> Tree:
-    count, outputs = int(frontier.state["committed"][0]), len(units)
-    links, numbers = np.zeros((4, count + 1), np.int32), np.zeros((3, count), np.float32)
-    default_left, leaves = np.zeros(count, np.bool_), np.zeros((2, count, outputs), np.float32)
-    _fill_nodes(frontier, cuts, penalty, units, float(eta), links, numbers, default_left, leaves)
-    categories = np.zeros(links[2, count], np.int32)
-    if len(categories):
-        _fill_categories(frontier, cuts, links, np.zeros(len(cuts.edges), np.bool_), categories)
-    left, feature, threshold, gain, cover = links[0, :count], links[1, :count], numbers[0], numbers[1], numbers[2]
-    return Tree(left, feature, threshold, default_left, leaves[0], leaves[1], gain, cover, links[2], categories)
+    export = TreeExport(int(frontier.state["committed"][0]), len(units))
+    export.fill(frontier, cuts, penalty, GradientScale(units, False, 0.0), np.float64(eta))
+    tree = export.take(frontier, cuts)
+    assert tree is not None
+    return tree
+
+
+class TreeExport:
+    """Room in which a kernel writes a tree's arrays end to end, so that one copy takes them all.
+
+    They are `value`, `weight`, `threshold`, `gain`, `cover`, `left`, `feature`, `category_starts` and `default_left`.
+    """
+
+    def __init__(self, nodes: int, outputs: int) -> None:
+        self._words, self._outputs = np.empty(nodes * (2 * outputs + 7) + 1, np.int32), outputs
+        self._views = self._words, self._words.view(np.float32), self._words.view(np.bool_)
+        self._table_rows, self._sizes = np.empty(nodes, np.int32), np.zeros(2, np.int64)
+        self.values = self._views[1][: nodes * outputs].reshape(nodes, outputs)
+
+    def fill(self, frontier: Frontier, cuts: Cuts, penalty: Penalty, scale: GradientScale, eta: np.float64) -> None:
+        _fill_nodes(frontier, cuts, penalty, scale, eta, *self._views, self._table_rows, self._sizes)
+
+    def take(self, frontier: Frontier, cuts: Cuts) -> Tree | None:
+        """None if the tree was not finished."""
+        count, codes = self._sizes.tolist()
+        if not count:
+            return None
+        first = 2 * count * self._outputs
+        words = self._words[: first + 6 * count + 1 + (count + 3) // 4].copy()
+        floats, links = words.view(np.float32), words[first + 3 * count :]
+        leaves, starts = floats[:first].reshape(2, count, -1), links[2 * count : 3 * count + 1]
+        categories = np.empty(codes, np.int32)
+        if codes:
+            _fill_categories(frontier, cuts, starts, self._table_rows, np.zeros(len(cuts.edges), np.bool_), categories)
+        return Tree(
+            links[:count],
+            links[count : 2 * count],
+            floats[first : first + count],
+            links[3 * count + 1 :].view(np.bool_)[:count],
+            leaves[0],
+            leaves[1],
+            floats[first + count : first + 2 * count],
+            floats[first + 2 * count : first + 3 * count],
+            starts,
+            categories,
+        )
 
 
 @kernel
@@ -39,46 +77,59 @@ def _fill_nodes(
     frontier: Frontier,
     cuts: Cuts,
     penalty: Penalty,
-    units: np.ndarray,
+    scale: GradientScale,
     eta: float,
-    links: np.ndarray,
-    numbers: np.ndarray,
-    default_left: np.ndarray,
-    leaves: np.ndarray,
+    words: np.ndarray,
+    floats: np.ndarray,
+    flags: np.ndarray,
+    table_rows: np.ndarray,
+    sizes: np.ndarray,
 ) -> None:
-    info, splits, bounds = frontier.nodes
-    left, features, category_starts, table_rows = links[0], links[1], links[2], links[3]
-    for node in range(frontier.state[0]["nodes"]):
+    """`words`, `floats` and `flags` are the same memory. `sizes` gets the numbers of nodes and of category codes."""
+    (info, splits, bounds), state, units = frontier.nodes, frontier.state[0], scale.units
+    count, outputs = 0 if state["out_of_nodes"] else state["committed"], len(units)
+    threshold = 2 * count * outputs
+    gain, cover, left, features = threshold + count, threshold + 2 * count, threshold + 3 * count, threshold + 4 * count
+    category_starts, default_left = threshold + 5 * count, 4 * (threshold + 6 * count + 1)
+    for word in range(np.uint64(threshold + 7 * count + 1)):
+        words[word] = 0
+    for node in range(state["nodes"] if count else 0):
         number, split, has_children = info[node]["number"], splits[node], is_split(info, node)
         if number < 0:
             continue
-        table_rows[number], left[number], cover = node, -1, 0.0
-        for output in range(len(units)):
+        table_rows[number], words[left + number], hessian = node, -1, 0.0
+        for output in range(outputs):
             g, h = split[SUMS + 2 * output] * units[output, 0], split[SUMS + 2 * output + 1] * units[output, 1]
             weight = leaf_weight(g, h, penalty, bounds[node, output, 0], bounds[node, output, 1])
-            leaves[0, number, output] = 0.0 if has_children else clip_to_float32(eta * weight)
-            leaves[1, number, output] = clip_to_float32(weight)
-            cover += h
-        numbers[2, number] = clip_to_float32(cover)
+            floats[number * outputs + output] = 0.0 if has_children else clip_to_float32(eta * weight)
+            floats[(count + number) * outputs + output] = clip_to_float32(weight)
+            hessian += h
+        floats[cover + number] = clip_to_float32(hessian)
         if has_children:
             feature, position = split[FEATURE], split[POSITION]
-            left[number], features[number] = info[info[node]["left"]]["number"], feature
-            default_left[number], numbers[1, number] = split[DEFAULT_LEFT], clip_to_float32(gain_of(splits, node))
+            words[left + number], words[features + number] = info[info[node]["left"]]["number"], feature
+            flags[default_left + number] = split[DEFAULT_LEFT]
+            floats[gain + number] = clip_to_float32(gain_of(splits, node))
             if cuts.categorical[feature]:
-                count = cuts.starts[feature + 1] - cuts.starts[feature]
-                category_starts[number + 1] = count - position if split[CODES_GO_LEFT] else position
+                codes = cuts.starts[feature + 1] - cuts.starts[feature]
+                words[category_starts + number + 1] = codes - position if split[CODES_GO_LEFT] else position
             else:
-                numbers[0, number] = cuts.edges[cuts.starts[feature] + position - 1] if position else -np.inf
-    for number in range(len(default_left)):
-        category_starts[number + 1] += category_starts[number]
+                floats[threshold + number] = cuts.edges[cuts.starts[feature] + position - 1] if position else -np.inf
+    for number in range(count):
+        words[category_starts + number + 1] += words[category_starts + number]
+    sizes[0], sizes[1] = count, words[category_starts + count]
 
 
 @kernel
 def _fill_categories(
-    frontier: Frontier, cuts: Cuts, links: np.ndarray, marked: np.ndarray, categories: np.ndarray
+    frontier: Frontier,
+    cuts: Cuts,
+    category_starts: np.ndarray,
+    table_rows: np.ndarray,
+    marked: np.ndarray,
+    categories: np.ndarray,
 ) -> None:
-    category_starts, table_rows = links[2], links[3]
-    for number in range(links.shape[1] - 1):
+    for number in range(len(category_starts) - 1):
         filled, split = category_starts[number], frontier.nodes.splits[table_rows[number]]
         if filled == category_starts[number + 1]:
             continue

@@ -6,6 +6,7 @@ shards in one process, the same steps run for a whole tree in one compiled call.
 """
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from distboost.tree.frontier import (
 )
 from distboost.tree.gain import TreeParams
 from distboost.tree.histogram import make_layout
+from distboost.tree.rounds import RoundBuilder
 from distboost_actors import Worker
 
 _BIN_BYTES = 16
@@ -75,12 +77,26 @@ class Grower:
                 self._unsent = grow_levels(frontier, functools.partial(self._search_level, request), params, units)
             if not frontier.state["out_of_nodes"][0]:
                 return export_tree(frontier, self._cuts, params.penalty, units, eta)
-            capacity = self._config.capacity
-            self._configure(self._config._replace(capacity=capacity._replace(nodes=4 * capacity.nodes)))
+            self._enlarge()
 
-    def add_to_margins(self, tree: Tree, backup: bool) -> None:
-        """Add the tree that was just grown to the margins of all sets, by the partition that growing it left."""
-        self._cluster.defer(self._shards, ShardGrower.add_to_margins, self._unsent, tree.value, backup)
+    def grow_round(self, requests: Sequence[TreeRequest], eta: float, backup: bool) -> list[Tree]:
+        """Grow trees and add them to the margins of all sets, by the partitions that growing them left."""
+        trees: dict[int, Tree] = {}
+        while left := [request for request in requests if request.position not in trees]:
+            if not self._local:
+                tree = trees[left[0].position] = self.grow(left[0], eta)
+                self._cluster.defer(self._shards, ShardGrower.add_to_margins, self._unsent, tree.value, backup)
+            elif (grown := self._cluster.map_workers(self._shards, _grow_round, left, eta, backup)[0]) is None:
+                self._plan()
+            else:
+                trees |= {request.position: tree for request, tree in zip(left, grown, strict=True) if tree}
+                if len(trees) < len(requests):
+                    self._enlarge()
+        return [trees[request.position] for request in requests]
+
+    def _enlarge(self) -> None:
+        capacity = self._config.capacity
+        self._configure(self._config._replace(capacity=capacity._replace(nodes=4 * capacity.nodes)))
 
     def _search_level(self, request: TreeRequest, picked: np.ndarray | None) -> np.ndarray:
         if picked is None:
@@ -136,6 +152,7 @@ class ShardGrower:
 
     builder: TreeBuilder
     thread: int
+    rounds: RoundBuilder | None = None  # on a worker's first shard
 
     def __init__(self, tree_input: TreeInput, config: GrowerConfig) -> None:
         self.input, self.config = tree_input, config
@@ -167,6 +184,18 @@ def _grow_local(worker: Worker, shards: list[ShardGrower], request: TreeRequest)
     return builder.frontiers[0]
 
 
+def _grow_round(
+    worker: Worker, shards: list[ShardGrower], requests: Sequence[TreeRequest], eta: float, backup: bool
+) -> list[Tree | None] | None:
+    """Like `_grow_local`, for `RoundBuilder.grow`."""
+    if not all(shard.input.binned.pages.is_whole for shard in shards):
+        return None
+    first, builder = shards[0], _builder_of(worker, shards[0])
+    if first.rounds is None or first.rounds.builder is not builder:
+        first.rounds = RoundBuilder(builder, [shard.input for shard in shards], first.config)
+    return first.rounds.grow(requests, eta, backup)
+
+
 def _search_root(worker: Worker, shards: list[ShardGrower], request: TreeRequest) -> np.ndarray:
     return _start_tree(worker, shards, request).grow_level(None)
 
@@ -175,9 +204,13 @@ def _grow_level(worker: Worker, shards: list[ShardGrower], picked: np.ndarray) -
     return shards[0].builder.grow_level(picked)
 
 
+def _builder_of(worker: Worker, shard: ShardGrower) -> TreeBuilder:
+    config, binned = shard.config, shard.input.binned
+    return binned.cached(TreeBuilder, lambda: config.builder(worker, config, binned), lambda kept: kept.fits(config))
+
+
 def _start_tree(worker: Worker, shards: list[ShardGrower], request: TreeRequest) -> TreeBuilder:
-    config, binned = shards[0].config, shards[0].input.binned
-    builder = binned.cached(TreeBuilder, lambda: config.builder(worker, config, binned), lambda kept: kept.fits(config))
+    config, builder = shards[0].config, _builder_of(worker, shards[0])
     for thread, shard in enumerate(shards):
         shard.builder, shard.thread = builder, thread
     builder.start_tree([shard.input for shard in shards], config, request)

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import distboost as db
-from distboost.boosters import base
+from distboost.boosters.row_passes import RowPasses
 from distboost.distributed import cluster, elasticity
 from distboost.distributed.loading import _CountedBlock
 from distboost.jit import _Cache
@@ -70,13 +70,13 @@ def test_a_run_starts_on_the_least_grows_shrinks_and_grows_back(monkeypatch, tmp
 
 
 def take_time_for_each_row(worker, seconds):
-    measure = base.measure_gradients
+    run = RowPasses._run
 
-    def slowly(gradients):
-        time.sleep(seconds * gradients.shape[1])
-        return measure(gradients)
+    def slowly(passes, key, plan):
+        time.sleep(seconds * sum(shard.gradients.shape[1] for shard in passes._shards))
+        return run(passes, key, plan)
 
-    base.measure_gradients = slowly
+    RowPasses._run = slowly
 
 
 def test_a_slow_worker_gets_fewer_rows(monkeypatch):

@@ -1,0 +1,102 @@
+"""A worker's passes over its rows between trees: the metrics of the evaluated sets, and the gradients."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distboost.distributed.replay import Replays
+from distboost.distributed.shard import Shard
+from distboost.jit import kernel
+from distboost.metrics.base import Metric
+from distboost.objectives.base import Objective
+from distboost.tree.fixed_point import measure_gradients
+from distboost_actors import Worker
+
+
+class PassRequest(NamedTuple):
+    subsets: tuple[int, ...]  # to measure each metric on
+    gradients: bool
+
+
+class _Pass(NamedTuple):
+    place: int  # among the results
+    run: Callable[[Shard], Any]
+
+
+class RowPasses:
+    def __init__(
+        self, worker: Worker, shards: list[Shard], objective: Objective, metrics: Sequence[Metric], on_cpu: bool
+    ) -> None:
+        self._shards, self._objective, self._metrics = shards, objective, metrics
+        # A fold's rows are gathered by numpy, and a GPU's margins are fetched.
+        self._may_replay = on_cpu and shards[0].mask is None
+        self._replays = Replays(worker)
+        self._plans: dict[PassRequest, tuple[list[_Pass], list[_Pass]]] = {}
+        self._prepared: Any = None
+
+    def run(self, request: PassRequest, prepared: Any) -> list[list[Any]]:
+        """For each shard: the measure of each subset and metric, and then `measure_gradients`.
+
+        The arrays among them hold only until the next call.
+        """
+        self._prepared = prepared
+        interpreted, replayed = self._plans.get(request) or self._plans.setdefault(request, self._plan(request))
+        if not interpreted:
+            return self._run(request, replayed)
+        results = self._run(None, interpreted)
+        if replayed:
+            for own, others in zip(results, self._run(request, replayed), strict=True):
+                for (place, _), result in zip(replayed, others, strict=True):
+                    own.insert(place, result)
+        return results
+
+    def _run(self, key: PassRequest | None, passes: list[_Pass]) -> list[list[Any]]:
+        shards = self._shards
+        return self._replays.map(key, lambda: lambda i: [run(shards[i]) for _, run in passes], len(shards))
+
+    def _plan(self, request: PassRequest) -> tuple[list[_Pass], list[_Pass]]:
+        """The passes that need Python each time, and those that can be replayed."""
+        plan: tuple[list[_Pass], list[_Pass]] = [], []
+
+        def add(is_replayable: bool, run: Callable[[Shard], Any]) -> None:
+            plan[is_replayable].append(_Pass(len(plan[0]) + len(plan[1]), run))
+
+        for subset in request.subsets:
+            for metric in self._metrics:
+                replays = self._may_replay and all(metric.is_replayable(s.fetch_scored(subset)) for s in self._shards)
+                add(replays, functools.partial(_measure, metric, subset))
+        if request.gradients:
+            add(self._may_replay and self._objective.is_replayable, self._fill_gradients)
+        return plan
+
+    def _fill_gradients(self, shard: Shard) -> np.ndarray:
+        return fill_gradients(shard, self._objective.fill_gradients, self._prepared)
+
+
+def _measure(metric: Metric, subset: int, shard: Shard) -> Any:
+    return metric.measure(shard.fetch_scored(subset))
+
+
+def fill_gradients(
+    shard: Shard, fill: Callable[..., None], shared: Any, target: np.ndarray | None = None
+) -> np.ndarray:
+    """`fill(scored rows, shared, gradients)` for the training set. Returns `measure_gradients`."""
+    gradients, scored = shard.gradients if target is None else target, shard.fetch_scored(0)
+    if shard.mask is None:
+        fill(scored, shared, gradients)
+    else:
+        compact = np.empty((*scored.margins.shape, 2), np.float32)
+        fill(scored, shared, compact)
+        _expand(compact.view(np.uint64)[..., 0], shard.mask, gradients.view(np.uint64)[..., 0])
+    return measure_gradients(gradients)
+
+
+@kernel
+def _expand(compact: np.ndarray, mask: np.ndarray, pairs: np.ndarray) -> None:
+    for output in range(len(pairs)):
+        taken = 0
+        for row in range(len(mask)):
+            pairs[output, row] = compact[output, taken] if mask[row] else np.uint64(0)
+            taken += mask[row]
