@@ -13,6 +13,7 @@ from distboost.errors import ModelError, ParameterError, require
 from distboost.model import config, dump, editing, importance
 from distboost.model.format import dump_chunks, dumps, format_for, loads
 from distboost.model.model import HISTORY, Model
+from distboost.model.node_table import node_table
 from distboost.model.prediction import PredictionOptions, predict_data
 from distboost.params import GivenParams, Params
 from distboost.storage import files
@@ -281,7 +282,7 @@ class Booster:
             fout.write(text)
 
     def trees_to_dataframe(self, fmap: files.AnyPath = "") -> Any:
-        return dump.node_table(self._with_feature_map(fmap))
+        return node_table(self._with_feature_map(fmap))
 
     def _with_feature_map(self, fmap: files.AnyPath) -> Model:
         return dump.with_feature_map(self._trained(), fmap)
@@ -342,7 +343,7 @@ def _load(source: ModelSource) -> Model:
     if hasattr(source, "save_raw"):  # XGBoost's own Booster
         source = source.save_raw()
     if isinstance(source, bytes | bytearray | memoryview):
-        return loads(bytes(source))
+        return loads(bytes(source) if isinstance(source, memoryview) else source)
     if not isinstance(source, str | os.PathLike):
         raise ParameterError(f"A model must be a path, a URI or bytes, not a {type(source).__name__}.")
     try:

@@ -1,13 +1,16 @@
 """The `gradient_booster` of a model file: its trees and their rounds, DART's weights, or the linear model."""
 
+from itertools import islice
+from typing import Any
+
 import numpy as np
 
 from distboost.errors import ModelError
+from distboost.model.columns import Columns
 from distboost.model.document import Document, count, floats, integers, member
 from distboost.model.model import Model
 from distboost.model.schema_format import write_categories
-from distboost.model.tree import Tree
-from distboost.model.tree_format import read_tree
+from distboost.model.tree_format import read_trees
 
 MAX_LINEAR_ROUNDS = 10_000_000
 
@@ -56,7 +59,7 @@ class StoredBooster:
         params: dict[str, str | int] = {"booster": "dart" if "weight_drop" in self._dropout else self.name}
         if self._parallel_trees() != 1:
             params["num_parallel_tree"] = self._parallel_trees()
-        first_trees = member(self._content, "trees", list)[:1]
+        first_trees = islice(self._trees(), 1)
         if any(count(member(tree, "tree_param", dict), "size_leaf_vector", 1) > 1 for tree in first_trees):
             params["multi_strategy"] = "multi_output_tree"
         return params
@@ -65,17 +68,21 @@ class StoredBooster:
         if self.name == "gblinear":
             self._fill_linear(model)
             return
-        documents = member(self._content, "trees", list)
+        documents = self._trees()
         if count(self._sizes, "num_trees") != len(documents):
             raise ModelError(f"it holds {len(documents):,} trees, but 'num_trees' says otherwise")
-        model.trees = [_read_tree_at(position, document, model) for position, document in enumerate(documents)]
+        model.trees = read_trees(documents, model.schema.feature_count, model.outputs)
         model.tree_outputs = integers(self._content, "tree_info", len(documents)).tolist()
-        for tree, output in zip(model.trees, model.tree_outputs, strict=True):
-            if not 0 <= output <= model.outputs - tree.width:
+        for width, output in dict.fromkeys(zip([tree.width for tree in model.trees], model.tree_outputs, strict=True)):
+            if not 0 <= output <= model.outputs - width:
                 raise ModelError(f"a tree adds to output {output}, but the model has {model.outputs}")
         model.round_ends = self._round_ends(model)
         if self.name == "dart" or "weight_drop" in self._dropout:
             model.tree_weights = floats(self._dropout, "weight_drop", len(documents), finite=True)
+
+    def _trees(self) -> list[Any] | Columns:
+        trees = self._content.get("trees")
+        return trees if isinstance(trees, Columns) else member(self._content, "trees", list)
 
     def _fill_linear(self, model: Model) -> None:
         rounds = count(self._content, "boosted_rounds", 1, most=MAX_LINEAR_ROUNDS)
@@ -95,12 +102,3 @@ class StoredBooster:
 
     def _parallel_trees(self) -> int:
         return max(count(self._sizes, "num_parallel_tree", 1), 1)
-
-
-def _read_tree_at(position: int, document: Document, model: Model) -> Tree:
-    try:
-        if count(document, "id") != position:
-            raise ModelError("its id is not its position")
-        return read_tree(document, model.schema.feature_count, model.outputs)
-    except ModelError as error:
-        raise ModelError(f"in tree {position}, {error}") from None

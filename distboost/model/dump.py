@@ -1,4 +1,4 @@
-"""A model for people to read: XGBoost's text, JSON and Graphviz dumps, and its table of nodes."""
+"""A model for people to read: XGBoost's text, JSON and Graphviz dumps."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distboost.errors import ModelError, ParameterError, require
+from distboost.errors import ModelError, ParameterError
 from distboost.model.model import Model
 from distboost.model.tree import Tree
 from distboost.model.value_codes import stored_trees
@@ -172,35 +172,3 @@ def _linear(coefficients: np.ndarray, dump_format: str) -> str:
     if dump_format == "json":
         return json.dumps({name: _rounded(numbers) for name, numbers in parts.items()})
     return "".join(f"{line}\n" for name, numbers in parts.items() for line in [f"{name}:", *map(_number, numbers)])
-
-
-_COLUMNS = {
-    **dict.fromkeys(["Tree", "Target", "Node"], "Int64"),
-    **dict.fromkeys(["ID", "Feature"], "string"),
-    "Split": "Float64",
-    **dict.fromkeys(["Yes", "No", "Missing"], "string"),
-    **dict.fromkeys(["Gain", "Cover"], "Float64"),
-    "Category": "object",
-}
-
-
-def node_table(model: Model) -> Any:
-    """A pandas row for each split and each value of a leaf. As in XGBoost, a leaf's value stands under "Gain"."""
-    pandas = require("pandas", purpose="trees_to_dataframe")
-    if model.is_linear:
-        raise ModelError("A gblinear model has no trees.")
-    model = replace(model, trees=stored_trees(model.schema, model.trees))
-    rows = [row for position in range(len(model.trees)) for row in _table_rows(model, position)]
-    return pandas.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
-
-
-def _table_rows(model: Model, position: int) -> Iterator[tuple[Any, ...]]:
-    tree, output = model.trees[position], model.tree_outputs[position]
-    for node in sorted(_nodes(model, tree)):
-        name, *links = (f"{position}-{number}" for number in (node.number, node.yes, node.no, node.missing))
-        for target, value in enumerate(node.leaf or [], output):
-            yield position, target, node.number, name, "Leaf", None, None, None, None, value, node.cover, None
-        if not node.leaf:
-            split, codes = (None, node.condition) if isinstance(node.condition, list) else (node.condition, None)
-            shared = output if tree.width == 1 else None
-            yield position, shared, node.number, name, node.feature, split, *links, node.gain, node.cover, codes

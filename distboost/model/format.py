@@ -14,7 +14,7 @@ import xxhash
 from distboost.data.schema import MAX_FEATURES
 from distboost.errors import ModelError, ParameterError
 from distboost.model.booster_format import StoredBooster, write_booster
-from distboost.model.document import ENCODINGS, Document, count, decode, floats, integers, is_text, member
+from distboost.model.document import ENCODINGS, Document, count, decode, decode_file, floats, integers, is_text, member
 from distboost.model.model import OWN_PREFIX, Model
 from distboost.model.objective_format import (
     parameter_text,
@@ -24,6 +24,7 @@ from distboost.model.objective_format import (
 )
 from distboost.model.schema_format import read_extras, read_schema, write_extras
 from distboost.model.tree_format import encode_trees
+from distboost.model.ubjson import Bytes
 from distboost.model.value_codes import restored_trees, stored_schema, stored_trees
 from distboost.params import Params
 
@@ -119,7 +120,7 @@ def _scientific(number: np.float32) -> str:
     return np.format_float_scientific(number, trim="-", exp_digits=1).upper().replace("+", "")
 
 
-def loads(data: bytes) -> Model:
+def loads(data: Bytes) -> Model:
     model, checksum = read(data)
     if checksum == "bad":
         warnings.warn(
@@ -130,11 +131,11 @@ def loads(data: bytes) -> Model:
     return model
 
 
-def read(data: bytes) -> ModelFile:
+def read(data: Bytes) -> ModelFile:
     """A model, and whether its file is as distboost saved it. If it is not, only XGBoost's fields are used."""
     _refuse_other_files(data)
     try:
-        document = decode(data)
+        document = decode_file(data)
         attributes = member(member(document, "learner", dict), "attributes", dict)
         if not all(map(is_text, [*attributes, *attributes.values()])):
             raise ModelError("an attribute is not text")
@@ -156,7 +157,7 @@ def _damaged(error: Exception) -> ModelError:
     return ModelError(f"The model file is damaged or inconsistent: {str(error).rstrip('.')}.")
 
 
-def _refuse_other_files(data: bytes) -> None:
+def _refuse_other_files(data: Bytes) -> None:
     if not data:
         raise ModelError("The model file is empty.")
     if data.startswith(b"\x80"):
@@ -168,12 +169,16 @@ def _refuse_other_files(data: bytes) -> None:
         )
 
 
-def _verify(data: bytes, stored: str | None) -> Checksum:
+def _verify(data: Bytes, stored: str | None) -> Checksum:
     if stored is None:
         return "absent"
-    as_saved = data.removeprefix(codecs.BOM_UTF8).rstrip()  # editors add a byte-order mark and a last newline
-    blanked = as_saved.replace(stored.encode(), _BLANK_CHECKSUM.encode(), 1)
-    return "sound" if xxhash.xxh3_128_hexdigest(blanked) == stored else "bad"
+    if (place := data.find(stored.encode())) < 0:
+        return "bad"
+    # Editors add a byte-order mark and a last newline. A view leaves them out without a copy of the file.
+    end = len(data.rstrip()) if data[-1:].isspace() else len(data)
+    checksum = xxhash.xxh3_128(data[:place].removeprefix(codecs.BOM_UTF8) + _BLANK_CHECKSUM.encode())
+    checksum.update(memoryview(data)[place + len(_BLANK_CHECKSUM) : end])
+    return "sound" if checksum.hexdigest() == stored else "bad"
 
 
 def _read_model(document: Document, attributes: dict[str, str], trusted: bool) -> Model:

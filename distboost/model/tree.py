@@ -42,13 +42,6 @@ class Tree:
         """The category codes that go right at a node."""
         return self.categories[self.category_starts[node] : self.category_starts[node + 1]]
 
-    def parents(self) -> np.ndarray:
-        """int32[nodes], -1 at the root and at pruned nodes."""
-        parents = np.full(len(self.left), -1, np.int32)
-        splits = np.flatnonzero(self.left >= 0)
-        parents[self.left[splits]] = parents[self.left[splits] + 1] = splits
-        return parents
-
     def reordered(self, order: np.ndarray | list[int], categories: list[np.ndarray]) -> "Tree":
         """A tree whose node i is this one's `order[i]`, with `categories[order[i]]`. `left` is not renumbered."""
         per_node = ("left", "feature", "threshold", "default_left", "value", "weight", "gain", "cover")

@@ -10,8 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from distboost.data.batch import starts_of
 from distboost.data.schema import Category, Schema
 from distboost.errors import ModelError
+from distboost.model.columns import Ragged
+from distboost.model.joined_trees import JoinedTrees
 from distboost.model.tree import Tree
 
 # Added to a feature's name if its numbers cannot be codes, so that XGBoost refuses a table of plain numbers.
@@ -46,9 +49,9 @@ def stored_trees(schema: Schema, trees: list[Tree]) -> list[Tree]:
     if not (values := values_in_file(schema)):
         return trees
     features, numbers = list(values), {feature: np.array(names) for feature, names in values.items()}
-    for tree in trees:
-        if tree not in _stored or _stored[tree][0] != features:
-            _stored[tree] = features, _recoded(tree, numbers)
+    new = [tree for tree in trees if tree not in _stored or _stored[tree][0] != features]
+    for tree, stored in zip(new, _recoded(new, numbers), strict=True):
+        _stored[tree] = features, stored
     return [_stored[tree][1] for tree in trees]
 
 
@@ -58,16 +61,14 @@ def restored_trees(schema: Schema, trees: list[Tree]) -> list[Tree]:
     for feature, numbers in values_in_file(schema).items():
         codes[feature] = np.full(int(max(numbers)) + 1, -1)
         codes[feature][np.array(numbers)] = np.arange(len(numbers))
-    if codes and any((_splits_on(tree, list(codes)) & ~tree.default_left).any() for tree in trees):
-        raise ModelError("a split of a value-coded feature sends missing values right")
-    return [_recoded(tree, codes) for tree in trees] if codes else trees
+    return _recoded(trees, codes, missing_left=True) if codes else trees
 
 
 def with_missing_left(schema: Schema, tree: Tree) -> Tree:
     """The same tree, with the children exchanged where a value-coded feature's missing values went right."""
     if not schema.value_coded:
         return tree
-    flipped = _splits_on(tree, list(schema.value_coded)) & ~tree.default_left
+    flipped = np.isin(tree.feature, list(schema.value_coded)) & (np.diff(tree.category_starts) > 0) & ~tree.default_left
     if not flipped.any():
         return tree
     categories = [tree.right_categories(node) for node in range(len(tree.left))]
@@ -81,15 +82,25 @@ def with_missing_left(schema: Schema, tree: Tree) -> Tree:
     return replace(tree, default_left=tree.default_left | flipped).reordered(order, categories)
 
 
-def _splits_on(tree: Tree, features: list[int]) -> np.ndarray:
-    return np.isin(tree.feature, features) & (np.diff(tree.category_starts) > 0)
-
-
-def _recoded(tree: Tree, tables: dict[int, np.ndarray]) -> Tree:
-    categories = tree.categories.copy()
-    for node in np.flatnonzero(_splits_on(tree, list(tables))).tolist():
-        codes, table = tree.right_categories(node), tables[tree.feature[node]]
-        if codes[-1] >= len(table) or (recoded := np.sort(table[codes]))[0] < 0:
+def _recoded(trees: list[Tree], tables: dict[int, np.ndarray], *, missing_left: bool = False) -> list[Tree]:
+    """With each category of these features replaced by its entry in the feature's table."""
+    if not trees:
+        return []
+    joined = JoinedTrees.of(trees)
+    splits = np.flatnonzero(joined.set_sizes)
+    features, sizes, categories = joined.feature[splits], joined.set_sizes[splits], joined.categories
+    if missing_left and not joined.default_left[splits[np.isin(features, list(tables))]].all():
+        raise ModelError("a split of a value-coded feature sends missing values right")
+    starts = starts_of(sizes)[:-1]
+    for feature, table in tables.items():
+        if not len(sets := np.flatnonzero(features == feature)):
+            continue
+        entries = np.repeat(starts[sets] - starts_of(sizes[sets])[:-1], sizes[sets])
+        entries += np.arange(len(entries))
+        if (codes := categories[entries]).max() >= len(table) or (recoded := table[codes]).min() < 0:
             raise ModelError("a split lists a category that its feature does not have")
-        categories[tree.category_starts[node] : tree.category_starts[node + 1]] = recoded
-    return replace(tree, categories=categories)
+        if (np.diff(table[table >= 0]) < 0).any():  # numbers that a later run added need not ascend
+            recoded = recoded[np.lexsort((recoded, np.repeat(sets, sizes[sets])))]
+        categories[entries] = recoded
+    by_tree = Ragged(categories, joined.sum_by_tree(joined.set_sizes))
+    return [replace(tree, categories=codes) for tree, codes in zip(trees, by_tree, strict=True)]

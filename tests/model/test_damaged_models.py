@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import distboost as db
+from distboost.model import ubjson
+from distboost.model.columns import Columns
 from distboost.model.format import dumps, loads
 from tests.model.peers import booster_part, load_document, peer
 from tests.model.reference import random_rows
@@ -123,3 +125,46 @@ class Trap:
 def test_other_files_are_refused(data, message):
     with pytest.raises(db.ModelError, match=message):
         loads(data)
+
+
+def plain(document):
+    """With lists in place of arrays and columns."""
+    if isinstance(document, dict):
+        return {key: plain(value) for key, value in document.items()}
+    if isinstance(document, np.ndarray):
+        return document.tolist()
+    return list(map(plain, document)) if isinstance(document, list | Columns) else document
+
+
+@pytest.mark.parametrize("length", [0, 5, 100, 2000])
+def test_trees_that_are_read_in_step_equal_those_read_one_by_one(length):
+    rng = np.random.default_rng(length)
+    trees = [
+        {"a": rng.integers(-9, 9, rng.integers(length + 1), np.int32), "id": 200 * at, "more": {"text": "é" * at}}
+        for at in range(4)
+    ]
+    data = ubjson.encode({"trees": trees, "after": "them"})
+    assert isinstance(ubjson.decode(data, "trees")["trees"], Columns)
+    assert plain(ubjson.decode(data, "trees")) == plain(ubjson.decode(data)) == plain({"trees": trees, "after": "them"})
+
+
+@pytest.mark.parametrize("where", [0, 1, 2])
+def test_an_array_that_holds_the_bytes_of_a_tree_is_not_taken_for_one(where):
+    trees = [{"a": np.arange(3, dtype=np.uint8)} for _ in range(3)]
+    trees[where]["a"] = np.frombuffer(ubjson.encode(trees[0]), np.uint8)
+    assert plain(ubjson.decode(ubjson.encode({"trees": trees}), "trees")) == plain({"trees": trees})
+
+
+def test_a_tree_cannot_borrow_the_nodes_or_the_categories_of_its_neighbour():
+    for key, message in (("left_children", "'left_children' has"), ("categories", "its category ranges")):
+        document = peer("categories").document()
+        first, second = booster_part(document)["trees"][:2]
+        second[key].insert(0, first[key].pop())
+        with pytest.raises(db.ModelError, match=f"in tree 0, {message}"):
+            load_document(document)
+
+
+def test_trees_with_different_fields_are_read():
+    document = peer("categories").document()
+    del booster_part(document)["trees"][1]["parents"]
+    assert load_document(document).save_raw() == peer("categories").ours().save_raw()

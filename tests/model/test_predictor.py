@@ -9,6 +9,7 @@ from distboost.data.batch import read_only
 from distboost.jit import formula
 from distboost.model import predictor
 from distboost.model.forest import packed_forest
+from distboost.model.joined_trees import JoinedTrees
 from distboost.model.predictor import key_blocks, mixed_step
 from distboost.model.simd_traversal import SIMD_LEVELS
 from tests.guards import guarded
@@ -48,7 +49,7 @@ def scalar_steps_and_visits(tree, x):
 
 def depths(tree):
     found = np.zeros(len(tree.left), int)
-    for node, parent in enumerate(tree.parents()[1:], 1):
+    for node, parent in enumerate(JoinedTrees.of([tree]).parents()[1:], 1):
         found[node] = found[parent] + 1
     return found
 

@@ -9,6 +9,7 @@ import xgboost
 import distboost as db
 from distboost.model import shap
 from distboost.model.forest import packed_forest
+from distboost.model.joined_trees import JoinedTrees
 from tests.model.peers import assert_close, cases, peer
 from tests.model.reference import (
     as_sparse,
@@ -30,7 +31,7 @@ def test_they_are_the_shapley_values(seed):
     tree, x = random_tree(rng, 5, 14, width=2, categorical=0.3, chain=seed == 0), random_rows(rng, 4, 5)
     if seed == 1:  # a leaf that no row reached
         cover, leaf = tree.cover.copy(), len(tree.left) - 1
-        cover[leaf - 1 :] = cover[tree.parents()[leaf]], 0
+        cover[leaf - 1 :] = cover[JoinedTrees.of([tree]).parents()[leaf]], 0
         tree = replace(tree, cover=cover)
     ours = db.Booster.from_model(model_of([tree], 5, 2))
     contributions, interactions = ours.predict(x, pred_contribs=True), ours.predict(x, pred_interactions=True)
