@@ -106,9 +106,15 @@ class Checkpoint(NamedTuple):
             if after.get(name) != kind:
                 changes.append(f"the {kind} feature {name!r} is {'now ' + after[name] if name in after else 'gone'}")
         self._refuse(changes[:_MAX_LISTED_CHANGES])
-        if trained.format_1 and trained.categories == now.categories and not (now.value_coded or now.category_types):
-            # Fill in what format 1 did not record, so that the final model equals that of an uninterrupted run.
-            self.model.schema = replace(trained, format_1=False, time_kinds=now.time_kinds)
+
+    def upgraded(self, now: Schema) -> "Checkpoint":
+        """With what format 1 did not record filled in, so that the final model equals that of an uninterrupted run."""
+        trained = self.model.schema
+        if not trained.format_1 or trained.categories != now.categories or now.value_coded or now.category_types:
+            return self
+        model = self.model.copy()
+        model.schema = replace(trained, format_1=False, time_kinds=now.time_kinds)
+        return self._replace(model=model)
 
     def check_data(self, fingerprints: dict[str, str], rows: int) -> None:
         changes = []

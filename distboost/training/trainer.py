@@ -112,6 +112,7 @@ class Trainer:
                 if not (workers.settings.cache_dir and CachedSource(cluster, arguments.data).is_known_as(model.schema)):
                     now = describe(arguments.data, cluster.scan, labelled=False, resumed=names)
                     checkpoint.check_features(now.schema)
+                    checkpoint = checkpoint.upgraded(now.schema)
         if arguments.params.process_type == "update":
             return None  # only `xgb_model` has the trees that are still to be updated, so the update starts again
         _logger.info("Resuming from %s, which has %d rounds.", files.redacted(checkpoint.path), model.rounds)

@@ -2,11 +2,13 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import distboost as db
+from distboost.checkpoint.state import Checkpoint
 from tests.fixtures.stored_table_run import CHECKPOINT, MODEL, SCORES, array, frame, train
 
 RELEASED = json.loads(SCORES.read_text())
@@ -27,3 +29,12 @@ def test_a_checkpoint_of_format_1_resumes_with_its_own_codes(tmp_path):
     assert summary["resumed_from"] == 5
     assert resumed.get_dump() == RELEASED["resumed_trees"]
     np.testing.assert_array_equal(resumed.predict(frame(800, 860)), np.float32(RELEASED["predictions"]))
+
+
+def test_checking_the_features_leaves_a_schema_of_format_1_alone():
+    checkpoint = Checkpoint.from_model(str(CHECKPOINT), db.Booster(model_file=CHECKPOINT).model)
+    trained = checkpoint.model.schema
+    now = replace(trained, format_1=False, time_kinds={5: "date"})
+    checkpoint.check_features(now)
+    assert checkpoint.upgraded(now).model.schema == now
+    assert trained.format_1 and checkpoint.model.schema is trained
