@@ -9,21 +9,26 @@ import zlib
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from benchmarks.libraries import OURS, make_library
 from benchmarks.measure import Case, typical
 from benchmarks.workloads import TRAINING, training_workloads
 
 _EXPLAINED_WORKLOADS = ("dense", "flights", "leaf-wise")
-_TRAINING_ROWS = 200_000  # enough to fill the trees
-_PREDICTED_ROWS = 1_000_000
+_TRAINING_ROWS = 100_000  # enough to fill the trees
+_SPARSE_TRAINING_ROWS = 20_000  # the peers take minutes for more
+_PREDICTED_ROWS = 500_000
 _SINGLE_ROWS = 2000
 _EXPLAINED_ROWS = {"pred_contribs": 5000, "pred_interactions": 1000}
 
 
 def batches(scale, threads, seed=0):
     for name, workload in training_workloads(seed).items():
-        yield _case(f"batch-{name}", "Predict", _batch, workload.scaled(scale), threads, (OURS, "xgboost", "lightgbm"))
+        job = partial(_batch, workload, threads)
+        fewer = workload.scaled(scale * min(_PREDICTED_ROWS / workload.data.rows, 1))
+        what = "Predict" if workload.data.rows <= _PREDICTED_ROWS else f"Predict {_PREDICTED_ROWS:,} rows"
+        yield _case(f"batch-{name}", what, job, fewer, threads, (OURS, "xgboost", "lightgbm"))
 
 
 def single_rows(scale, threads):
@@ -59,16 +64,17 @@ def _model_file(contender, workload, threads):
     library = make_library(trainer, workload, threads)
 
     def train(folder):
-        rows = workload.data.load("train").head(_TRAINING_ROWS)
+        rows = workload.data.load("train")
+        rows = rows.head(_SPARSE_TRAINING_ROWS if sparse.issparse(rows.x) else _TRAINING_ROWS)
         library.train(library.matrix(rows), workload.rounds).save_model(folder / name)
 
-    settings = zlib.crc32(repr((library.params, workload.rounds)).encode())
+    settings = zlib.crc32(repr((library.params, workload.rounds, _TRAINING_ROWS, _SPARSE_TRAINING_ROWS)).encode())
     return workload.data.cached(f"{trainer}-{settings:08x}", train) / name
 
 
 def _trial(job, contender, workload, threads):
     module, path = importlib.import_module(contender), _model_file(contender, workload, threads)
-    x = workload.data.load("train").head(_PREDICTED_ROWS).x
+    x = workload.data.load("train").x
     if contender == "lightgbm":
         return _time_batch(partial(module.Booster(model_file=path).predict, num_threads=threads), x)
     return job(module, module.Booster({"nthread": threads}, model_file=path), x)
@@ -81,8 +87,15 @@ def _seconds(function, x):
     return time.perf_counter() - start
 
 
-def _batch(module, booster, x):
-    return _time_batch(booster.inplace_predict, x)
+def _batch(workload, threads, module, booster, x):
+    """Through the interface that the workload trains with."""
+    if not workload.estimator:
+        return _time_batch(booster.inplace_predict, x)
+    is_regression = workload.data.task == "regression"
+    estimator = (module.XGBRegressor if is_regression else module.XGBClassifier)(enable_categorical=True)
+    estimator.load_model(booster.save_raw())
+    estimator.set_params(n_jobs=threads)
+    return _time_batch(estimator.predict if is_regression else estimator.predict_proba, x)
 
 
 def _time_batch(predict, x):
