@@ -15,21 +15,20 @@ from distboost.data.batch import starts_of
 from distboost.data.binned import BYTE, BYTE_CODES, MAX_BINS, SPARSE, WIDE, BinnedRows, Bundling, Cuts
 from distboost.data.binning.bundling import column_count, make_bundling
 from distboost.data.binning.cuts import make_cuts
-from distboost.data.binning.sample import QuantileSample
+from distboost.data.binning.plan import LEAST_FINE_BINS
 from distboost.data.binning.stores import aligned_rows, sparse_bin_starts
+from distboost.data.binning.tally import Tally, weight_scale
 from distboost.data.binning.zero_weights import with_spare_bins, zero_weight_rows
 from distboost.distributed.binned_shard import BinnedShard
 from distboost.distributed.pages import PagedBins
 from distboost.distributed.shard import TreeInput
 from distboost.jit import formula, kernel
 from distboost.numerics.simd import transpose
-from distboost.numerics.sorting import grouped_key
 from distboost.params.params import Params
 from distboost.tree.fixed_point import Magnitudes, choose_scale, fixed_hessian
 
-# These change the model. There are this many fine bins for each of `max_bin`, and at least as many as below.
+# These change the model. There are this many fine bins for each of `max_bin`, and at least `LEAST_FINE_BINS`.
 _FINE_PER_BIN = 16
-_LEAST_FINE_BINS = 4096
 
 
 class Approx(GBTree):
@@ -41,7 +40,7 @@ class Approx(GBTree):
 
     @staticmethod
     def bins_to_load(params: Params) -> int:
-        return min(max(_FINE_PER_BIN * params.max_bin, _LEAST_FINE_BINS), MAX_BINS)
+        return min(max(_FINE_PER_BIN * params.max_bin, LEAST_FINE_BINS), MAX_BINS)
 
     def make_grower(self) -> TreeGrower:
         context, stored = self.context, self.context.cuts
@@ -59,8 +58,8 @@ class Approx(GBTree):
         merged = (fine_bins > max_bin) & ~fine.categorical
         self._bins = np.where(merged, max_bin - (has_missing & (max_bin == BYTE_CODES)), fine_bins)
         self._merged = np.flatnonzero(merged)
-        self._keys = np.empty(len(fine.edges), np.int64)
-        _key_lower_edges(fine, self._keys)
+        self._lower_edges = np.roll(fine.edges, 1)
+        self._lower_edges[fine.starts[:-1][fine_bins > 0]] = -np.inf
 
         starts = starts_of(self._bins + self._spare)
         self._cuts = cuts = Cuts(np.zeros(starts[-1], np.float32), starts, context.cuts.categorical)
@@ -82,8 +81,11 @@ class Approx(GBTree):
         unit = float(choose_scale(magnitudes.largest, self.context.rows).units[0, 1])
         masses = sum(cluster.map(self._shards, CoarseBins.weigh_bins, output, unit, self._merged))
         fine, edges, used = self._fine, self._cuts.edges, self._bins > 0
-        sample = QuantileSample(self._keys, np.delete(masses, self._spare_places).astype(np.float64))
-        cuts = make_cuts(sample, self._bins, np.zeros(len(used), np.float32), fine.categorical)
+        weights = np.delete(masses, self._spare_places).astype(np.float64)
+        totals = (weights * weight_scale(weights.max(initial=0))).astype(np.int64) + 1
+        cuts = make_cuts(
+            Tally(fine.starts, self._lower_edges, totals), self._bins, np.zeros(len(used), np.float32), fine.categorical
+        )
         cuts.edges[cuts.starts[1:][used] - 1] = fine.edges[fine.starts[1:][used] - 1]
         edges[:] = with_spare_bins(cuts, self._spare, self._sentinels).edges
         cluster.defer(self._shards, CoarseBins.rebin, edges.copy(), self._stale)
@@ -176,14 +178,6 @@ class _Bins(NamedTuple):
 
 def _bins_of(binned: BinnedShard) -> _Bins:
     return _Bins(binned.bins, binned.cuts, binned.bundling)
-
-
-@kernel
-def _key_lower_edges(cuts: Cuts, keys: np.ndarray) -> None:
-    for feature in range(len(cuts.categorical)):
-        lower = np.float32(-np.inf)
-        for at in range(cuts.starts[feature], cuts.starts[feature + 1]):
-            keys[at], lower = grouped_key(feature, lower), cuts.edges[at]
 
 
 @formula

@@ -6,12 +6,13 @@ import numpy as np
 
 from distboost.cuda.gpu import Array, Gpu, Workspace
 from distboost.data.batch import starts_of
-from distboost.data.binned import BYTE, BYTE_CODES, SPARSE
+from distboost.data.binned import BYTE, BYTE_CODES
+from distboost.data.binning.stores import sparse_defaults
 from distboost.distributed.binned_shard import BinnedShard
 from distboost.errors import DataError
 
 # Byte columns, wide columns, and the sparse store by row: int64 starts, uint32 columns and uint16 codes. A sparse code
-# is the bin XOR the missing one.
+# is the bin XOR the default one.
 Bins = tuple[Array, Array, Array, Array, Array]
 
 _MOST_ROWS = 2**32 - 1
@@ -65,9 +66,9 @@ class DeviceBins:
         return self.join([each.reshape(len(each), -1) for each in pairs], "gradients")
 
     def _sparse_store(self, shards: Sequence[BinnedShard]) -> tuple[Array, Array, Array]:
-        missing = np.diff(self.cuts.starts)[self.bundling.store == SPARSE].astype(np.uint16)
-        lengths, columns, codes = zip(*(_entries_by_row(binned, missing) for binned in shards), strict=True)
-        starts = starts_of(np.concatenate(lengths)) if len(missing) else np.zeros(0, np.int64)
+        defaults = sparse_defaults(self.bundling)
+        lengths, columns, codes = zip(*(_entries_by_row(binned, defaults) for binned in shards), strict=True)
+        starts = starts_of(np.concatenate(lengths)) if len(defaults) else np.zeros(0, np.int64)
         return self.space.copy_of("starts", starts), self.join(columns, "columns"), self.join(codes, "codes")
 
 
@@ -89,9 +90,9 @@ def row_number(numbering: Array, row: int) -> int:
     return row + numbering[run, 1]
 
 
-def _entries_by_row(binned: BinnedShard, missing: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _entries_by_row(binned: BinnedShard, defaults: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     bins = binned.bins
     order = bins.column_rows.argsort(kind="stable")
-    columns = np.repeat(np.arange(len(missing), dtype=np.uint32), np.diff(bins.column_starts))[order]
-    lengths = np.bincount(bins.column_rows, minlength=binned.block.rows if len(missing) else 0)
-    return lengths, columns, bins.column_bins[order] ^ missing[columns]
+    columns = np.repeat(np.arange(len(defaults), dtype=np.uint32), np.diff(bins.column_starts))[order]
+    lengths = np.bincount(bins.column_rows, minlength=binned.block.rows if len(defaults) else 0)
+    return lengths, columns, bins.column_bins[order] ^ defaults[columns]

@@ -196,7 +196,7 @@ class DeviceHistograms:
         places = {
             "wide offsets": wide,
             "sparse offsets": layout.offset[sparse],
-            "missing bins": np.diff(rows.cuts.starts)[sparse].astype(np.uint16),
+            "default bins": rows.bundling.default[sparse].astype(np.uint16),
         }
         self._layout, self._offsets = layout, rows.space.copy_of("byte offsets", byte)
         self._places = tuple(rows.space.copy_of(*place) for place in places.items())

@@ -132,7 +132,7 @@ def _move_sums(cells: Array, offsets: Array, histogram: Array, packed: bool, hal
 @gpu_kernel()
 def add_others(plan: Array, order: Array, bins: Bins, amounts: Array, places: tuple[Array, ...], built: Array) -> None:
     """Wide and sparse columns have too many bins for shared memory, so they are summed where they belong."""
-    (_, wide_columns, starts, columns, codes), (wide_offsets, sparse_offsets, missing) = bins, places
+    (_, wide_columns, starts, columns, codes), (wide_offsets, sparse_offsets, defaults) = bins, places
     for job in range(len(plan)):
         start, stop = range_of(plan, job)
         for at in range(start + cuda.grid(1), stop, cuda.gridsize(1)):
@@ -145,7 +145,9 @@ def add_others(plan: Array, order: Array, bins: Bins, amounts: Array, places: tu
                 if len(starts):
                     for entry in range(starts[row], starts[row + 1]):
                         sparse = columns[entry]
-                        _add_pair(histogram, sparse_offsets[sparse] + signed(codes[entry] ^ missing[sparse]), pair)
+                        default = signed(defaults[sparse])
+                        found = signed(codes[entry]) ^ default
+                        _add_pair(histogram, sparse_offsets[sparse] + found - signed(found > default), pair)
 
 
 def _pair_of(amounts: Array, packed: bool, output: int, row: int) -> tuple[int, int]:

@@ -40,6 +40,7 @@ class Bundling(NamedTuple):
     stride: np.ndarray  # int32[features]
     radix: np.ndarray  # int32[features]
     default: np.ndarray  # int32[features]: below `radix` in the sparse store, and 0 in the others
+    row_entries: float = 0.0  # about how many entries a row has in the sparse store, if that is known
 
 
 class SparseEntries(NamedTuple):

@@ -56,8 +56,10 @@ class BinnedShard:
         """The rows, without reading them: values that a tree whose thresholds are cuts cannot tell from theirs."""
         representatives, start = Representatives(self.cuts, self.bundling), 0
         for batch in self.pages.batches(BATCH_CELLS // 4):
-            yield slice(start, start + batch.rows), representatives.of(batch)
-            start += batch.rows
+            for values in representatives.of(batch):
+                rows = len(values.starts) - 1 if isinstance(values, SparseRows) else len(values)
+                yield slice(start, start + rows), values
+                start += rows
 
     def gradient_buffer(self, outputs: int) -> np.ndarray:
         if self._gradients is None or len(self._gradients) != outputs:

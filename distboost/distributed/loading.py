@@ -28,6 +28,7 @@ from distboost.distributed.shard import RowSubset, Shard
 from distboost.errors import DataError
 from distboost.model.model import Model
 from distboost_actors import Worker
+from distboost_actors.machine import usable_cores
 
 log = logging.getLogger("distboost")
 
@@ -118,7 +119,8 @@ class CachedDataset:
         if key and (plan := bin_cache.read_plan(cluster, key)):
             self.cuts, self.bundling, self.fingerprint, self.dense_zeros = plan
         elif self.training is None:
-            self.cuts, self.bundling = plan_binning(self.dataset, self.max_bin, on_blocks)
+            threads = min(usable_cores(), sum(member.threads for member in cluster.group.members))
+            self.cuts, self.bundling = plan_binning(self.dataset, self.max_bin, on_blocks, threads)
         else:
             self.cuts = self.training.cuts
             self.bundling = evaluation_bundling(self.cuts, self.training.bundling)

@@ -214,7 +214,7 @@ class PagedBins:
         widths = column_count(self.bundling, BYTE), 2 * column_count(self.bundling, WIDE)
         row = sum(width + padded_width(width) * self.histograms for width in widths)
         entry = (2 * SPARSE_BY_COLUMN + SPARSE_BY_ROW * self.histograms) * (SPARSE in self.bundling.store)
-        return int(self.rows * (row + entry * self._budget.needs.row_entries))
+        return int(self.rows * (row + entry * max(self._budget.needs.row_entries, self.bundling.row_entries)))
 
 
 def _grouped(batches: Iterable[BinnedBatch], page_bytes: int) -> Iterator[list[BinnedBatch]]:

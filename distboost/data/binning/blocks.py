@@ -1,6 +1,7 @@
 """A worker's part of binning: turn a block's batches into bins, one after another."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from distboost.data.batch import CHANGED, Block, SparseRows, Targets, checked_batches
 from distboost.data.binned import BYTE, SPARSE, WIDE, BinnedBatch, Bundling, Cuts
 from distboost.data.binning.bundling import column_count
-from distboost.data.binning.dense import bin_dense
+from distboost.data.binning.dense import DenseBinner
 from distboost.data.binning.fingerprint import sum_rows
 from distboost.data.binning.search import make_search_tables
 from distboost.data.binning.sparse import SparseBinner
@@ -40,15 +41,16 @@ def bin_batches(
     """The fingerprints and checksums cover only the features."""
     tables, has_sparse_store = make_search_tables(cuts, bundling), SPARSE in bundling.store
     byte_count, wide_count = column_count(bundling, BYTE), column_count(bundling, WIDE)
-    sparse, first_row, dense_zeros = SparseBinner(tables, byte_count, wide_count), block.first_row, False
+    dense, sparse = cache(partial(DenseBinner, tables)), cache(partial(SparseBinner, tables, byte_count, wide_count))
+    first_row, dense_zeros = block.first_row, False
     for batch in checked_batches(block, len(bundling.store), row_major=False):
         rows = batch.targets.rows
         columns = np.zeros((byte_count, rows), np.uint8), np.zeros((wide_count, rows), np.uint16)
         states, sums = np.zeros(rows, np.uint64), np.zeros(rows if checksums else 0, np.uint32)
-        if isinstance(batch.values, SparseRows) or has_sparse_store:
-            misfit, entries = sparse.bin(batch.values, *columns, states)
+        if isinstance(batch.values, SparseRows):
+            misfit, entries = sparse().bin(batch.values, *columns, states)
         else:
-            misfit = bin_dense(batch.values, tables, *columns, states)
+            misfit, entries = dense().bin(batch.values, *columns, states)
         if misfit >= 0:
             raise _misfit_error(cuts, misfit)
         if find_zeros and not dense_zeros and isinstance(batch.values, np.ndarray):

@@ -3,27 +3,55 @@
 import numpy as np
 
 from distboost.data.binned import BYTE, BYTE_CODES, SPARSE, WIDE, Bundling, Cuts
+from distboost.data.binning.commonest import Commonest
 
-# A feature of sparse input stays sparse if it is present in less than this share of the rows.
+# A feature is sparse only if it has entries in less than this share of the rows, or else they would take more memory.
 SPARSE_SHARE = 0.2
+# What a row costs a tree, in updates of a byte column: for a wide column, for an entry, and for having a sparse store.
+WIDE_COST, ENTRY_COST, STORE_COST = 2.0, 2.5, np.inf
 
 
-def training_bundling(cuts: Cuts, present: np.ndarray, rows: int, sparse: bool) -> Bundling:
-    radix = np.maximum(np.diff(cuts.starts) + (present < rows), 1)
-    return make_bundling(radix, sparse & (present < SPARSE_SHARE * rows), np.diff(cuts.starts), bundle=True)
+def training_bundling(cuts: Cuts, present: np.ndarray, commonest: Commonest, rows: int, sparse: bool) -> Bundling:
+    """A feature goes to the sparse store if leaving out its commonest bin saves time. That never changes a model."""
+    bins, present_share = np.diff(cuts.starts), present / max(rows, 1)
+    radix = np.maximum(bins + (present < rows), 1)
+    share = np.minimum(present_share, 1 - present_share * commonest.share)  # of the rows that would have an entry
+    in_a_byte = np.floor(np.log2(BYTE_CODES) / np.log2(np.maximum(radix, 2)))
+    saving = np.where(radix > BYTE_CODES, WIDE_COST, 1 / np.maximum(in_a_byte, 1)) - ENTRY_COST * share
+    chosen = (radix > 1) & (share < SPARSE_SHARE) & (saving > 0)
+    absent = sparse & (present_share < SPARSE_SHARE)
+    chosen = absent | (chosen & (saving[chosen].sum() > (np.inf if absent.any() else STORE_COST)))
+    default, valued = bins.copy(), np.flatnonzero(chosen & (share < present_share))
+    default[valued] = _bins_of(cuts, valued, commonest.value[valued])
+    return make_bundling(radix, chosen, default, bundle=True)._replace(row_entries=float(share[chosen].sum()))
+
+
+def _bins_of(cuts: Cuts, features: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The bin of one training value of each feature, by bisection. A category's edges put each code in its own bin."""
+    low, high = cuts.starts[features], cuts.starts[features + 1] - 1
+    while (low < high).any():
+        middle = (low + high) // 2
+        passed = (cuts.edges[middle] <= values) & (low < high)
+        low, high = np.where(passed, middle + 1, low), np.where(passed, high, middle)
+    return low - cuts.starts[features]
 
 
 def evaluation_bundling(cuts: Cuts, bundling: Bundling) -> Bundling:
-    """A bundling for other rows than the training set's: no bundles, and room for missing and beyond values."""
+    """A bundling for other rows than the training set's: no bundles, and room for missing and beyond values.
+
+    The sparse store makes only histograms quicker, so it is kept just for the features that are mostly missing.
+    """
     bins = np.diff(cuts.starts)
-    return make_bundling(np.where(bins > 0, bins + 2, 1), bundling.store == SPARSE, bundling.default, bundle=False)
+    sparse = (bundling.store == SPARSE) & (bundling.default == bins)
+    unbundled = make_bundling(np.where(bins > 0, bins + 2, 1), sparse, bins, bundle=False)
+    return unbundled._replace(row_entries=float(min(bundling.row_entries, SPARSE_SHARE * sparse.sum())))
 
 
 def column_count(bundling: Bundling, store: int) -> int:
     return int(bundling.column[bundling.store == store].max(initial=-1)) + 1
 
 
-def make_bundling(radix: np.ndarray, sparse: np.ndarray, default: np.ndarray, *, bundle: bool) -> Bundling:
+def make_bundling(radix: np.ndarray, sparse: np.ndarray, default: np.ndarray | int, *, bundle: bool) -> Bundling:
     store = np.where(sparse, SPARSE, np.where(radix > BYTE_CODES, WIDE, BYTE)).astype(np.uint8)
     column, stride = np.zeros(len(radix), np.int32), np.ones(len(radix), np.int32)
     # A feature with one possible bin needs no column: any code modulo 1 gives its bin.
@@ -37,17 +65,27 @@ def make_bundling(radix: np.ndarray, sparse: np.ndarray, default: np.ndarray, *,
 
 def _bundle(radix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each feature's column and stride. A byte column is filled greedily, with the largest radix that still fits."""
-    waiting = {int(size): np.flatnonzero(radix == size)[::-1].tolist() for size in np.unique(radix)[::-1]}
+    order = np.argsort(-radix, kind="stable")
+    sizes, firsts = np.unique(-radix[order], return_index=True)
+    waiting = dict(zip((-sizes).tolist(), np.split(order, firsts[1:]), strict=False))
     columns, strides = np.empty(len(radix), np.int32), np.empty(len(radix), np.int32)
     column = 0
     while waiting:
         used = 1
-        for size in list(waiting):
-            while size in waiting and used * size <= BYTE_CODES:
-                feature = waiting[size].pop()
-                columns[feature], strides[feature] = column, used
+        members: dict[int, list[int]] = {}  # for each radix in the next column, the strides of its features
+        for size, features in waiting.items():
+            while used * size <= BYTE_CODES and len(members.get(size, ())) < len(features):
+                members[size] = [*members.get(size, ()), used]
                 used *= size
-                if not waiting[size]:
-                    del waiting[size]
-        column += 1
+            if 2 * used > BYTE_CODES:
+                break
+        # The columns after it are filled alike, until a radix runs short.
+        repeats = min(len(waiting[size]) // len(own) for size, own in members.items())
+        for size, own in members.items():
+            taken = waiting[size][: repeats * len(own)].reshape(repeats, -1)
+            columns[taken], strides[taken] = column + np.arange(repeats)[:, None], own
+            waiting[size] = waiting[size][taken.size :]
+            if not len(waiting[size]):
+                del waiting[size]
+        column += repeats
     return columns, strides

@@ -1,37 +1,41 @@
 """Bin edges from sorted values."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from distboost.data.batch import starts_of
 from distboost.data.binned import Cuts
-from distboost.data.binning.sample import QuantileSample
+from distboost.data.binning.tally import FeatureValues, Tally, map_tallies
 from distboost.jit import device_function, formula, kernel
-from distboost.numerics.sorting import key_value
 
-# Weights become integers up to this, so that the sum over equal values does not depend on their order.
-_WEIGHT_UNITS = float(1 << 36)
 # A value with a whole bin's weight gets its own bin, unless the remaining bins would grow by more than this factor.
 _MOST_WIDENING = 1.25
 
 
-def make_cuts(sample: QuantileSample, bins: np.ndarray, largest: np.ndarray, categorical: np.ndarray) -> Cuts:
-    """Cut each feature's part of `sample` into at most `bins`. A categorical feature gets exactly that many."""
-    keys, weights = _sort(sample)
-    bounds = np.searchsorted(keys, np.arange(len(bins) + 1) << 32)
-    sizes = np.diff(bounds)
-    edges = np.empty(np.where(categorical, bins, np.minimum(bins, sizes + 1)).sum(), np.float32)
+def find_cuts(
+    parts: Sequence[FeatureValues],
+    bins: np.ndarray,
+    fewer_from: np.ndarray,
+    largest: np.ndarray,
+    categorical: np.ndarray,
+    threads: int,
+) -> Cuts:
+    """`make_cuts` from values in any order. A feature with `fewer_from` distinct values or more gets one bin fewer."""
+
+    def cut(tally: Tally, own: slice) -> Cuts:
+        return make_cuts(tally, bins[own] - (np.diff(tally.starts) >= fewer_from[own]), largest[own], categorical[own])
+
+    edges, starts, _ = zip(*map_tallies(cut, parts, threads), strict=True)
+    return Cuts(np.concatenate(edges), starts_of(np.concatenate(list(map(np.diff, starts)))), categorical)
+
+
+def make_cuts(tally: Tally, bins: np.ndarray, largest: np.ndarray, categorical: np.ndarray) -> Cuts:
+    """Cut each feature's values into at most `bins`. A categorical feature gets exactly that many."""
+    edges = np.empty(np.where(categorical, bins, np.minimum(bins, np.diff(tally.starts) + 1)).sum(), np.float32)
     starts = np.zeros(len(bins) + 1, np.int64)
-    totals = np.empty(sizes.max(initial=0), np.int64)
-    _cut_features(keys, weights, bounds, bins, sentinels_above(largest), totals, Cuts(edges, starts, categorical))
-    return Cuts(edges[: starts[-1]].copy(), starts, categorical)
-
-
-def _sort(sample: QuantileSample) -> QuantileSample:
-    keys, weights = sample
-    if not weights.any():
-        keys.sort()
-        return QuantileSample(keys, np.empty(0, np.int64))
-    order = keys.argsort()
-    return QuantileSample(keys[order], (weights * (_WEIGHT_UNITS / weights.max())).astype(np.int64)[order] + 1)
+    _cut_features(tally, bins, sentinels_above(largest), Cuts(edges, starts, categorical))
+    return Cuts(edges[: starts[-1]], starts, categorical)
 
 
 def sentinels_above(largest: np.ndarray) -> np.ndarray:
@@ -46,43 +50,21 @@ def sentinels_above(largest: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _cut_features(
-    keys: np.ndarray,
-    weights: np.ndarray,
-    bounds: np.ndarray,
-    bins: np.ndarray,
-    sentinels: np.ndarray,
-    totals: np.ndarray,
-    cuts: Cuts,
-) -> None:
+def _cut_features(tally: Tally, bins: np.ndarray, sentinels: np.ndarray, cuts: Cuts) -> None:
     for feature in range(len(bins)):
         edges, count = cuts.edges[cuts.starts[feature] :], bins[feature]
         if cuts.categorical[feature]:
             for code in range(count):
                 edges[code] = code + 1
         elif count:
-            first, last = bounds[feature], bounds[feature + 1]
-            distinct = _merge_ties(keys[first:last], weights[first:last], totals)
-            count = _quantiles(keys[first:last], totals[:distinct], count, edges) + 1
+            own = slice(tally.starts[feature], tally.starts[feature + 1])
+            count = _quantiles(tally.values[own], tally.totals[own], count, edges) + 1
             edges[count - 1] = sentinels[feature]
         cuts.starts[feature + 1] = cuts.starts[feature] + count
 
 
-@formula
-def _merge_ties(keys: np.ndarray, weights: np.ndarray, totals: np.ndarray) -> int:
-    """Move the distinct keys to the front, with their total weights in `totals`, and count them."""
-    count, previous, weight = 0, -1, 0
-    for i in range(len(keys)):
-        key = keys[i]
-        weight = (weight if key == previous else 0) + (weights[i] if len(weights) else 1)
-        count += key != previous
-        keys[np.uint64(count - 1)] = previous = key
-        totals[np.uint64(count - 1)] = weight
-    return count
-
-
 @device_function
-def _quantiles(keys: np.ndarray, totals: np.ndarray, bins: int, edges: np.ndarray) -> int:
+def _quantiles(values: np.ndarray, totals: np.ndarray, bins: int, edges: np.ndarray) -> int:
     """Write up to `bins - 1` of the values as edges of bins with near-equal weight, and return how many."""
     target = _target_weight(totals, bins) if len(totals) > bins else 1.0
     remaining, held, previous, count = target * bins, 0.0, 0.0, 0
@@ -91,7 +73,7 @@ def _quantiles(keys: np.ndarray, totals: np.ndarray, bins: int, edges: np.ndarra
         full = (held + 0.5 * weight) * (spare + 1) > remaining
         heavy = max(weight, previous) == target and remaining - held <= _MOST_WIDENING * target * spare
         if i and spare and (full or heavy or len(totals) - i <= spare):
-            edges[count] = key_value(keys[i])
+            edges[count] = values[i]
             remaining, held, count = remaining - held, 0.0, count + 1
         held, previous = held + weight, weight
     return count

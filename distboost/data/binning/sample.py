@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distboost.data.batch import Batch, Block, SparseRows, checked_batches, is_column_major
+from distboost.data.binning.tally import FeatureValues, group_by_feature
 from distboost.data.binning.zero_weights import mask_zero_weight_rows
 from distboost.jit import formula, kernel
 from distboost.numerics.randomness import Purpose, stream, uniform
@@ -13,10 +14,12 @@ from distboost.numerics.sorting import grouped_key
 
 _STREAM = stream(Purpose.CUTS)
 _MOST_ROOM = 1 << 24  # cells
+_DRAWN_ROWS = 1 << 16  # at a time
+_GROUP_ROWS = 64  # read together, one feature at a time, which suits both orders in memory
 
 
 class QuantileSample(NamedTuple):
-    keys: np.ndarray  # int64[cells]
+    keys: np.ndarray  # int64[cells]: the `grouped_key` of its feature and its value
     weights: np.ndarray  # float64[cells]: the weight that each cell stands for. Empty if all stand for the same.
 
 
@@ -44,11 +47,53 @@ class SampleBuffer:
         return QuantileSample(self._keys[: self._size], self._weights[: self._size])
 
 
-def sample_block(block: Block, rates: np.ndarray, mean_weight: float | None) -> QuantileSample:
+class RowSampler:
+    """Samples the marked features of a block's batches, all at one rate. `rows` are those that `draw_rows` gave."""
+
+    def __init__(self, first_row: int, rows: np.ndarray, rate: float, features: np.ndarray) -> None:
+        self._first_row, self._rows, self._marked = first_row, rows, features
+        self._rates, self._features = rate * features, np.flatnonzero(features).astype(np.uint32)
+        self._columns: np.ndarray | None = None  # of dense rows
+        self._filled = 0
+        self._cells: SampleBuffer | None = None  # of sparse rows
+
+    def add(self, batch: Batch) -> None:
+        if isinstance(batch.values, SparseRows):
+            self._cells = self._cells or SampleBuffer(len(self._rows) * len(self._features))
+            self._cells.add(sample_batch(batch, self._rates))
+            return
+        if self._columns is None:
+            self._columns = np.empty((len(self._features), len(self._rows)), np.float32)
+        start = batch.first_row - self._first_row
+        rows = self._rows[slice(*self._rows.searchsorted([start, start + batch.targets.rows]))] - start
+        _copy_cells(*_strided(batch.values), rows, self._features, self._columns, self._filled)
+        self._filled += len(rows)
+
+    def parts(self) -> list[FeatureValues]:
+        parts = [group_by_feature(*self._cells.sample(), len(self._marked))] if self._cells else []
+        if self._columns is not None:
+            whole = FeatureValues.of(len(self._rows) * self._marked.astype(np.int64), self._columns.reshape(-1))
+            parts.append(whole._replace(sizes=self._filled * self._marked.astype(np.int64)))
+        return parts
+
+
+def draw_rows(block: Block, rate: float) -> tuple[np.ndarray, np.ndarray]:
+    """The places in the block of the rows whose draws are under `rate`, and those draws."""
+    found, draws = [], np.empty(min(block.rows, _DRAWN_ROWS))
+    for start in range(0, max(block.rows, 1), _DRAWN_ROWS):
+        own = draws[: block.rows - start]
+        _draw(_STREAM, block.first_row + start, own)
+        rows = np.flatnonzero(own < rate)
+        found.append((rows + start, own[rows]))
+    all_rows, all_draws = map(np.concatenate, zip(*found, strict=True))
+    return all_rows, all_draws
+
+
+def sample_block(block: Block, rates: np.ndarray, mean_weight: float | None) -> FeatureValues:
     buffer = SampleBuffer(block.rows * rates.sum())
     for batch in checked_batches(block, len(rates), row_major=False):
         buffer.add(sample_batch(mask_zero_weight_rows(batch, rates > 0), rates, mean_weight))
-    return buffer.sample()
+    return group_by_feature(*buffer.sample(), len(rates))
 
 
 def sample_batch(batch: Batch, rates: np.ndarray, mean_weight: float | None = None) -> QuantileSample:
@@ -72,15 +117,17 @@ def _take(
         take, most = partial(_take_sparse, values), len(values.values)
     else:
         features = np.flatnonzero(rates).astype(np.uint32)
-        take = (
-            partial(_take_columns, values.T, features)
-            if is_column_major(values)
-            else partial(_take_rows, values, features)
-        )
-        most = len(rows) * len(features)
+        take, most = partial(_take_dense, *_strided(values), features), len(rows) * len(features)
     keys, key_rows = np.empty(most, np.int64), np.empty(most * with_rows, np.int64)
     taken = take(rows, draws, rates, keys, key_rows)
     return keys if taken == len(keys) else keys[:taken].copy(), key_rows[:taken]
+
+
+def _strided(values: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
+    """The cells as they lie in memory, and the steps from row to row and from feature to feature."""
+    if is_column_major(values):
+        return values.T.reshape(-1), (1, len(values))
+    return values.reshape(-1), (values.shape[1], 1)
 
 
 @kernel
@@ -98,28 +145,21 @@ def _take_cell(feature: int, row: int, value: np.float32, at: int, keys: np.ndar
 
 
 @kernel
-def _take_rows(
-    values: np.ndarray,
-    features: np.ndarray,
-    rows: np.ndarray,
-    draws: np.ndarray,
-    rates: np.ndarray,
-    keys: np.ndarray,
-    key_rows: np.ndarray,
-) -> int:
-    taken = 0
-    for row in rows:
-        cells, draw = values[row], draws[row]
-        for feature in features:
-            value = cells[feature]
-            _take_cell(feature, row, value, taken, keys, key_rows)
-            taken += (value == value) & (draw < rates[feature])
-    return taken
+def _copy_cells(
+    cells: np.ndarray, steps: tuple[int, int], rows: np.ndarray, features: np.ndarray, columns: np.ndarray, filled: int
+) -> None:
+    for top in range(0, len(rows), _GROUP_ROWS):
+        group = rows[top : top + _GROUP_ROWS]
+        for place in range(len(features)):
+            source, target = cells[features[place] * steps[1] :], columns[place][filled + top :]
+            for i in range(len(group)):
+                target[i] = source[np.uint64(group[i] * steps[0])]
 
 
 @kernel
-def _take_columns(
-    columns: np.ndarray,
+def _take_dense(
+    cells: np.ndarray,
+    steps: tuple[int, int],
     features: np.ndarray,
     rows: np.ndarray,
     draws: np.ndarray,
@@ -128,12 +168,13 @@ def _take_columns(
     key_rows: np.ndarray,
 ) -> int:
     taken = 0
-    for feature in features:
-        cells, rate = columns[feature], rates[feature]
-        for row in rows:
-            value = cells[np.uint64(row)]
-            _take_cell(feature, row, value, taken, keys, key_rows)
-            taken += (value == value) & (draws[np.uint64(row)] < rate)
+    for top in range(0, len(rows), _GROUP_ROWS):
+        for feature in features:
+            source, rate = cells[feature * steps[1] :], rates[feature]
+            for row in rows[top : top + _GROUP_ROWS]:
+                value = source[np.uint64(row * steps[0])]
+                _take_cell(feature, row, value, taken, keys, key_rows)
+                taken += (value == value) & (draws[np.uint64(row)] < rate)
     return taken
 
 
@@ -144,7 +185,7 @@ def _take_sparse(
     taken = 0
     for row in rows:
         draw = draws[row]
-        for entry in range(sparse.starts[row], sparse.starts[row + 1]):
+        for entry in range(np.uint64(sparse.starts[row]), np.uint64(sparse.starts[row + 1])):
             _take_cell(sparse.features[entry], row, sparse.values[entry], taken, keys, key_rows)
-            taken += draw < rates[sparse.features[entry]]
+            taken += draw < rates[np.uint32(sparse.features[entry])]
     return taken

@@ -34,7 +34,7 @@ def make_search_tables(cuts: Cuts, bundling: Bundling) -> SearchTables:
     coarse = np.concatenate([edges[picks], padding])
     coarse[ends - 1] = np.nan
     return SearchTables(
-        edges, coarse, cuts.starts.copy(), ends - sizes, cuts.categorical.copy(), *map(np.array, bundling)
+        edges, coarse, cuts.starts.copy(), ends - sizes, cuts.categorical.copy(), *map(np.array, bundling[:5])
     )
 
 

@@ -6,8 +6,10 @@ from distboost.data.batch import starts_of
 from distboost.data.binned import BYTE, SPARSE, WIDE, BinnedBatch, BinnedRows, Bundling, SparseEntries
 from distboost.data.binning.bundling import column_count
 from distboost.jit import kernel
-from distboost.numerics.intrinsics import aligned_zeros
+from distboost.numerics.intrinsics import address, aligned_zeros, prefetch
 from distboost.numerics.simd import transpose
+
+_AHEAD = np.uint64(24)  # entries between a prefetch and its use
 
 NO_ENTRIES = SparseEntries(np.zeros(0, np.int32), np.zeros(0, np.uint32), np.zeros(0, np.uint16))
 
@@ -53,9 +55,7 @@ class StoreWriter:
             if self._by_column:
                 _scatter(entries, row, cursors, rows, bins)
             if by_row:
-                target = row_bins[row_starts[row] :][: len(entries.bins)]
-                np.add(self._bin_starts.take(entries.columns), entries.bins, out=target)
-                target -= entries.bins > self._defaults.take(entries.columns)
+                _number_entries(entries, self._bin_starts, self._defaults, row_bins[row_starts[row] :])
             row += len(entries.counts)
         dense = self._byte_columns, self._byte_rows, self._wide_columns, self._wide_rows
         stores = BinnedRows(*dense, column_starts, rows, bins, row_starts, row_bins, self._bin_starts)
@@ -133,14 +133,24 @@ def _count_entries(columns: np.ndarray, sizes: np.ndarray) -> None:
 
 @kernel
 def _scatter(entries: SparseEntries, first_row: int, cursors: np.ndarray, rows: np.ndarray, bins: np.ndarray) -> None:
-    entry = 0
+    entry, last = np.uint64(0), np.uint64(len(entries.columns) - 1)
     for row in range(len(entries.counts)):
         for _ in range(entries.counts[row]):
+            coming = cursors[entries.columns[min(entry + _AHEAD, last)]]
+            prefetch(address(rows) + 4 * coming)
+            prefetch(address(bins) + 2 * coming)
             column = entries.columns[entry]
             position = np.uint64(cursors[column])
             rows[position], bins[position] = first_row + row, entries.bins[entry]
             cursors[column] += 1
-            entry += 1
+            entry += np.uint64(1)
+
+
+@kernel
+def _number_entries(entries: SparseEntries, bin_starts: np.ndarray, defaults: np.ndarray, row_bins: np.ndarray) -> None:
+    for i in range(len(entries.bins)):
+        column, found = entries.columns[i], entries.bins[i]
+        row_bins[i] = bin_starts[column] + found - (found > defaults[column])
 
 
 @kernel

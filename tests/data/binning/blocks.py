@@ -52,6 +52,7 @@ def split(x, bounds=(), batch_rows=50_000, sparse=False, order="C", **targets):
 def plan(x, max_bin=256, schema=None, passes=None, **layout):
     blocks = split(x, **layout)
     dataset = SimpleNamespace(schema=schema or Schema(x.shape[1]), rows=len(x), sparse=layout.get("sparse", False))
+    dataset.weighted = layout.get("weight") is not None
 
     def map_blocks(function, *args):
         results = [function(block, *args) for block in blocks]
@@ -59,7 +60,7 @@ def plan(x, max_bin=256, schema=None, passes=None, **layout):
             passes.append(results)
         return results
 
-    return plan_binning(dataset, max_bin, map_blocks)
+    return plan_binning(dataset, max_bin, map_blocks, len(blocks))
 
 
 def bin_block(block, cuts, bundling, histograms, limit=None):
@@ -83,7 +84,7 @@ def expected_bins(x, cuts):
 
 def stored_bins(rows, cuts, bundling):
     bins = np.tile(bundling.default, (rows.byte_columns.shape[1], 1))
-    for feature, (store, column, stride, radix, _) in enumerate(zip(*bundling, strict=True)):
+    for feature, (store, column, stride, radix, _) in enumerate(zip(*bundling[:5], strict=True)):
         if store == SPARSE:
             entries = slice(*rows.column_starts[column : column + 2])
             bins[rows.column_rows[entries], feature] = rows.column_bins[entries]

@@ -100,7 +100,7 @@ def test_one_pass_is_enough_and_sends_a_bounded_sample():
         passes = []
         plan(np.random.default_rng(0).random((rows, 2)), passes=passes)
         ((survey,),) = passes
-        sizes.append(len(survey.distinct) + sum(map(len, survey.sample)))
+        sizes.append(sum(len(part.values) for part in [survey.distinct, *survey.sample, *survey.small_sample]))
     assert sizes[1] < 1.05 * sizes[0]
 
 
