@@ -31,7 +31,9 @@ def _measure(data, every, packed):
     from distboost.distributed.memory import MemoryBudget
     from distboost.jit import kernel
     from distboost.numerics.intrinsics import aligned_zeros
-    from distboost.tree.histogram import PACKED_BINS, build_histogram, make_layout
+    from distboost.tree.histogram import SCRATCH_WORDS, build_histogram
+    from distboost.tree.layout import make_layout
+    from distboost.tree.occupancy import histogram_rows
 
     train = data.load("train")
     dataset = describe(distboost.DMatrix(train.x, train.y))
@@ -43,8 +45,11 @@ def _measure(data, every, packed):
     rng = np.random.default_rng(0)
     rows = np.flatnonzero(rng.integers(every, size=data.rows) == 0).astype(np.uint32)
     pairs, units = rng.random(2 * data.rows, np.float32), np.full(2, 2.0**-19)
-    histogram, scratch = aligned_zeros((layout.slices[-1], 2), np.int64), aligned_zeros((PACKED_BINS,), np.int64)
-    build = partial(kernel(build_histogram), bins, layout, rows, pairs, units, packed, scratch, histogram, True)
+    size, scratch = int(layout.slices[-1]), aligned_zeros((SCRATCH_WORDS,), np.int64)
+    histogram = aligned_zeros((histogram_rows(size), 2), np.int64)
+    build = partial(
+        kernel(build_histogram), bins, layout, 0, size, rows, pairs, units, packed, scratch, histogram, True
+    )
     seconds = _best(build) / (len(rows) * len(layout.byte_columns))
     cycle = _best(partial(kernel(_multiply), 3, _MULTIPLICATIONS)) / (_MULTIPLICATIONS * _MULTIPLY_CYCLES)
     return {"ns": seconds * 1e9, "cycles": seconds / cycle}

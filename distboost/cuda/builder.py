@@ -17,14 +17,16 @@ from distboost.cuda.language import SLOTS
 from distboost.cuda.routes import make_split_tables
 from distboost.cuda.state import DeviceInput
 from distboost.data.binned import BYTE_CODES, SPARSE
+from distboost.data.binning.stores import sparse_bin_starts
 from distboost.distributed.allreduce import barrier_wait
 from distboost.distributed.binned_shard import BinnedShard
 from distboost.distributed.shard import TreeInput
 from distboost.jit import kernel
 from distboost.tree.builder import GrowerConfig, TreeBuilder, TreeRequest
 from distboost.tree.frontier import Capacity, Frontier, init_root, pick_splits_kernel
-from distboost.tree.histogram import HistogramLayout
+from distboost.tree.layout import HistogramLayout
 from distboost.tree.levels import HistogramBuffers, search_level_kernel
+from distboost.tree.occupancy import histogram_rows, mark_all
 from distboost.tree.splitting import SplitSearcher, TreeContext
 from distboost_actors import Worker
 
@@ -117,7 +119,7 @@ class DeviceHistograms:
 
     def __init__(self, rows: DeviceBins, capacity: Capacity, bins: int) -> None:
         self.rows, gpu = rows, rows.gpu
-        self.built = gpu.pinned((capacity.jobs, capacity.outputs, bins, 2), np.int64)
+        self.built = gpu.pinned((capacity.jobs, capacity.outputs, histogram_rows(bins), 2), np.int64)
         self._plan = gpu.pinned((capacity.jobs, partition.ROUTE + rows.route_width), np.int64)
         self._built_on_device, self._plan_on_device = (
             gpu.empty(each.shape, np.int64) for each in (self.built, self._plan)
@@ -156,6 +158,7 @@ class DeviceHistograms:
         gpu, jobs = self.rows.gpu, self._jobs
         gpu.download(self.built[:jobs], self._built_on_device[:jobs])
         gpu.download(self._plan[:jobs], self._plan_on_device[:jobs])
+        mark_all(self.built[:jobs])
 
     def root_sums(self) -> np.ndarray:
         return self.rows.gpu.read(self._sums).sum(axis=2)
@@ -195,7 +198,7 @@ class DeviceHistograms:
         wide[layout.wide_columns] = layout.wide_offsets[:-1]
         places = {
             "wide offsets": wide,
-            "sparse offsets": layout.offset[sparse],
+            "sparse offsets": layout.wide_offsets[-1] + sparse_bin_starts(rows.bundling)[:-1].astype(np.int64),
             "default bins": rows.bundling.default[sparse].astype(np.uint16),
         }
         self._layout, self._offsets = layout, rows.space.copy_of("byte offsets", byte)

@@ -44,12 +44,49 @@ def prefetch(_: Any, at: Any) -> Any:
     return types.void(types.int64), generate
 
 
-@intrinsic
-def load_byte(_: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.zext(builder.load(builder.inttoptr(args[0], INT8.as_pointer())), INT64)
+def _unsigned_load(bits: int) -> Any:
+    def load(_: Any, at: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.zext(builder.load(builder.inttoptr(args[0], ir.IntType(bits).as_pointer())), INT64)
 
-    return types.int64(types.int64), generate
+        return types.int64(types.int64), generate
+
+    return intrinsic(load)
+
+
+load_byte, load_uint16, load_uint32, load_word = map(_unsigned_load, (8, 16, 32, 64))
+
+
+@intrinsic
+def store_word(_: Any, at: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[1], builder.inttoptr(args[0], INT64.as_pointer()))
+
+    return types.void(types.int64, types.int64), generate
+
+
+@intrinsic
+def load_pair(_: Any, at: Any) -> Any:
+    """Two adjacent int64, with one load."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pair = builder.load(builder.inttoptr(args[0], _PAIR.as_pointer()), align=8)
+        return context.make_tuple(
+            builder, signature.return_type, [builder.extract_element(pair, INT32(i)) for i in (0, 1)]
+        )
+
+    return types.UniTuple(types.int64, 2)(types.int64), generate
+
+
+@intrinsic
+def count_bits(_: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def trailing_zeros(_: Any, word: Any) -> Any:
+    """Of a word that is not zero."""
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(1))
 
 
 @intrinsic

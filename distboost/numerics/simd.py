@@ -22,8 +22,8 @@ SUM_LANES = 8  # of int64
 _TRANSPOSE_TILE = 256  # rows and columns that are transposed together, so that both sides stay in the cache
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_FLOAT_BITS = ir.VectorType(INT32, LANES)
-_SUMS = ir.VectorType(INT64, SUM_LANES)
+_WORDS = ir.VectorType(INT32, LANES)
+SUMS = ir.VectorType(INT64, SUM_LANES)
 
 
 class _VectorType(types.Type):
@@ -113,7 +113,7 @@ def horizontal_sum(_: Any, vector: Any) -> Any:
 
 
 def _clear_sign(builder: Any, vector: Any) -> Any:
-    bits = builder.and_(builder.bitcast(vector, _FLOAT_BITS), _FLOAT_BITS([2**31 - 1] * LANES))
+    bits = builder.and_(builder.bitcast(vector, _WORDS), _WORDS([2**31 - 1] * LANES))
     return builder.bitcast(bits, _FLOATS)
 
 
@@ -149,31 +149,107 @@ def count_at_most(_: Any, table: Any, start: Any, value: Any) -> Any:
     return types.int64(table, types.int64, types.float32), generate
 
 
+def split_pairs(builder: Any, low: Any, high: Any) -> list[Any]:
+    """Emit the first and the second halves of the eight int64 pairs in two vectors."""
+    return [shuffle(builder, low, high, range(first, 2 * SUM_LANES, 2)) for first in range(2)]
+
+
+def running_sums(builder: Any, low: Any, high: Any, carry: Any) -> list[Any]:
+    """Like `split_pairs`, of the pairs' prefix sums. `carry` points to the sum so far, four times, and is updated."""
+    even, odd = (shuffle(builder, low, high, [first + i // 2 * 4 + i % 2 for i in range(8)]) for first in (0, 2))
+    sums = builder.add(even, odd)
+    for shift in (2, 4):
+        sums = builder.add(sums, shuffle(builder, SUMS(None), sums, range(SUM_LANES - shift, 2 * SUM_LANES - shift)))
+    # The carry is updated apart from the result, so that the next vector need not wait for this one.
+    before = builder.load(carry)
+    builder.store(builder.add(before, shuffle(builder, sums, sums, [6, 7] * 4)), carry)
+    after_odd = builder.add(sums, before)
+    after_even = builder.sub(after_odd, odd)
+    lanes = [[half + i // 2 * 2 + i % 2 * SUM_LANES for i in range(8)] for half in range(2)]
+    return [shuffle(builder, after_even, after_odd, each) for each in lanes]
+
+
 @intrinsic
 def prefix_sum_pairs(_: Any, pairs: Any, gradient_sums: Any, hessian_sums: Any, blocks: Any) -> Any:
     """Write the prefix sums of `blocks * SUM_LANES` int64 (gradient, hessian) pairs. Arrays are given by address."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        source, *targets = (builder.inttoptr(at, _SUMS.as_pointer()) for at in args[:3])
-        zero = _SUMS(None)
-        carry = cgutils.alloca_once_value(builder, zero)
+        source, *targets = (builder.inttoptr(at, SUMS.as_pointer()) for at in args[:3])
+        carry = cgutils.alloca_once_value(builder, SUMS(None))
         with cgutils.for_range(builder, args[3]) as block:
-            halves = []
-            for half in range(2):
-                position = builder.add(builder.shl(block.index, INT64(1)), INT64(half))
-                sums = builder.load(builder.gep(source, [position]), align=8)
-                for shift in (2, 4):
-                    shifted = shuffle(builder, zero, sums, range(SUM_LANES - shift, 2 * SUM_LANES - shift))
-                    sums = builder.add(sums, shifted)
-                # The carry is updated apart from the result, so that the next vector need not wait for this one.
-                before = builder.load(carry)
-                builder.store(builder.add(before, shuffle(builder, sums, sums, [6, 7] * 4)), carry)
-                halves.append(builder.add(sums, before))
-            for first_lane, target in enumerate(targets):
-                every_other = shuffle(builder, halves[0], halves[1], range(first_lane, 2 * SUM_LANES, 2))
-                builder.store(every_other, builder.gep(target, [block.index]), align=8)
+            first = builder.gep(source, [builder.shl(block.index, INT64(1))])
+            halves = [builder.load(builder.gep(first, [INT64(half)]), align=8) for half in range(2)]
+            for sums, target in zip(running_sums(builder, halves[0], halves[1], carry), targets, strict=True):
+                builder.store(sums, builder.gep(target, [block.index]), align=8)
 
     return types.void(types.int64, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def rank_keys(_: Any, keys: Any, count: Any, first: Any, ranks: Any) -> Any:
+    """Write as uint32 the stable ranks, among `count` float64 keys, of the `SUM_LANES` from `first`. By address."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        real, (_, count, first, _) = ir.DoubleType(), args
+        source = builder.inttoptr(args[0], real.as_pointer())
+        own = builder.load(vector_pointer(builder, source, first, ir.VectorType(real, SUM_LANES)), align=8)
+        total, after = cgutils.alloca_once_value(builder, SUMS(None)), builder.add(first, INT64(SUM_LANES))
+        after = builder.select(builder.icmp_signed("<", after, count), after, count)
+        # An equal key comes before a lane if its position does, which only the lanes' own keys need a test for.
+        for start, stop, test in ((INT64(0), first, "<="), (first, after, None), (after, count, "<")):
+            with cgutils.for_range(builder, stop, start) as loop:
+                other = broadcast(builder, builder.load(builder.gep(source, [loop.index])), SUM_LANES)
+                before = builder.fcmp_ordered(test or "<", other, own)
+                if test is None:
+                    lane = broadcast(builder, builder.sub(loop.index, first), SUM_LANES)
+                    earlier = builder.icmp_signed("<", lane, SUMS(list(range(SUM_LANES))))
+                    before = builder.select(earlier, builder.fcmp_ordered("<=", other, own), before)
+                builder.store(builder.sub(builder.load(total), builder.sext(before, SUMS)), total)
+        narrow = ir.VectorType(INT32, SUM_LANES)
+        target = vector_pointer(builder, builder.inttoptr(args[3], INT32.as_pointer()), first, narrow)
+        builder.store(builder.trunc(builder.load(total), narrow), target, align=4)
+
+    return types.void(types.int64, types.int64, types.int64, types.int64), generate
+
+
+def _load_first(builder: Any, at: Any, count: Any, rest: Any) -> Any:
+    """Emit a vector of up to `count` uint32 from an address, and then the lanes of `rest`. Nothing else is read."""
+    source, limit = builder.inttoptr(at, _WORDS.as_pointer()), broadcast(builder, builder.trunc(count, INT32), LANES)
+    wanted = builder.icmp_signed("<", _WORDS(list(range(LANES))), limit)
+    kind = ir.FunctionType(_WORDS, [source.type, INT32, wanted.type, _WORDS])
+    load = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.load.v{LANES}i32.p0")
+    return builder.call(load, [source, INT32(4), wanted, rest])
+
+
+@intrinsic
+def copy_labelled(_: Any, source: Any, count: Any, target: Any, label: Any, labels: Any) -> Any:
+    """Copy up to `LANES` uint32, and write the label as often. `LANES` are written in any case. All by address."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        values = _load_first(builder, args[0], args[1], _WORDS(None))
+        for vector, at in ((values, args[2]), (broadcast(builder, builder.trunc(args[3], INT32), LANES), args[4])):
+            builder.store(vector, builder.inttoptr(at, _WORDS.as_pointer()), align=4)
+
+    return types.void(*[types.int64] * 5), generate
+
+
+@intrinsic
+def least_excess(_: Any, at: Any, count: Any, base: Any) -> Any:
+    """The least `(value - base) % 2**32` of `count` uint32 at an address, or `2**32 - 1` if there are none."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bases, most = broadcast(builder, builder.trunc(args[2], INT32), LANES), _WORDS([-1] * LANES)
+        least = cgutils.alloca_once_value(builder, most)
+        with cgutils.for_range_slice(builder, INT64(0), args[1], INT64(LANES)) as (done, _):
+            start, left = builder.add(args[0], builder.shl(done, INT64(2))), builder.sub(args[1], done)
+            excess = builder.sub(_load_first(builder, start, left, builder.add(bases, most)), bases)
+            before = builder.load(least)
+            builder.store(builder.select(builder.icmp_unsigned("<", excess, before), excess, before), least)
+        kind = ir.FunctionType(INT32, [_WORDS])
+        reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.umin.v{LANES}i32")
+        return builder.zext(builder.call(reduce, [builder.load(least)]), INT64)
+
+    return types.int64(types.int64, types.int64, types.int64), generate
 
 
 @intrinsic

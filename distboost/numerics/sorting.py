@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from distboost.jit import device_function, formula, signed
+from distboost.numerics.intrinsics import address
+from distboost.numerics.simd import SUM_LANES, rank_keys
 
 _SAMPLE_ROWS = 256  # from each shard
+_COUNTED_KEYS = 192
 _SIGN_BIT = np.int32(-(2**31))
 
 
@@ -66,26 +69,53 @@ def splitters(samples: list[np.ndarray], ranges: int) -> np.ndarray:
 
 @device_function
 def stable_argsort(keys: np.ndarray, count: int, orders: np.ndarray) -> None:
-    """Write the positions of the first `count` keys, by ascending key, into `orders[0]`. `orders[1]` is scratch."""
+    """Write the positions of the first `count` float64 keys, by ascending key, into `orders[0]`.
+
+    `orders[1]` is scratch. All need `SUM_LANES` spare elements.
+    """
     order, spare = orders[0], orders[1]
-    # Zeros are left out of the merge sort. They are common: most categories are absent from a deep node.
-    nonzero = negative = 0
-    for position in range(count):
-        order[nonzero] = position
-        nonzero += keys[position] != 0.0
-        negative += keys[position] < 0.0
-    run = 1
-    while run < nonzero:
-        for start in range(0, nonzero, 2 * run):
-            _merge(keys, order, spare, start, min(start + run, nonzero), min(start + 2 * run, nonzero))
-        order, spare = spare, order
+    # Short runs are sorted by counting each key's rank, which has no branches and fills vectors.
+    for start in range(0, count, _COUNTED_KEYS):
+        length = min(_COUNTED_KEYS, count - start)
+        for first in range(0, length, SUM_LANES):
+            rank_keys(address(keys) + 8 * start, length, first, address(spare))
+        for position in range(length):
+            order[np.uint64(start + spare[np.uint64(position)])] = start + position
+    run = _COUNTED_KEYS
+    while run < count:
+        for start in range(0, count, 2 * run):
+            _merge(keys, order, spare, start, min(start + run, count), min(start + 2 * run, count))
+        for rank in range(np.uint64(count)):
+            order[rank] = spare[rank]
         run *= 2
-    for rank in range(nonzero - 1, -1, -1):
-        orders[0, rank if rank < negative else rank + count - nonzero] = order[rank]
-    for position in range(count):
-        if keys[position] == 0.0:
-            orders[0, negative] = position
-            negative += 1
+
+
+@device_function
+def argsort_smallest(keys: np.ndarray, count: int, wanted: int, spare: np.ndarray, orders: np.ndarray) -> int:
+    """Like `stable_argsort`, but it may stop after the first `wanted`, of which there is one. Returns how many it gave.
+
+    `spare` and `orders[2]` are scratch too.
+    """
+    groups, chosen = 2 * wanted, orders[2]
+    if count <= 3 * wanted:
+        stable_argsort(keys, count, orders)
+        return count
+    # At least `wanted` keys are no larger than the middle one of the groups' minima, and seldom many more.
+    for start in range(0, count, groups):
+        for group in range(np.uint64(min(groups, count - start))):
+            key = keys[np.uint64(start) + group]
+            spare[group] = key if start == 0 or key < spare[group] else spare[group]
+    stable_argsort(spare, groups, orders)
+    limit, kept, ties = spare[orders[0, wanted - 1]], 0, 0
+    for position in range(np.uint64(count)):
+        if keys[position] <= limit:
+            spare[np.uint64(kept)], chosen[np.uint64(kept)] = keys[position], position
+            ties += keys[position] == limit
+            kept += keys[position] < limit or ties <= wanted
+    stable_argsort(spare, kept, orders)
+    for rank in range(np.uint64(wanted)):
+        orders[0, rank] = chosen[orders[0, rank]]
+    return wanted
 
 
 @formula

@@ -17,7 +17,7 @@ from distboost.tree.frontier import (
     pick_splits_kernel,
 )
 from distboost.tree.gain import TreeParams
-from distboost.tree.histogram import HistogramLayout, make_layout
+from distboost.tree.layout import HistogramLayout, make_layout
 from distboost.tree.levels import (
     HistogramBuffers,
     ShardRows,
@@ -27,6 +27,7 @@ from distboost.tree.levels import (
     rows_of,
     search_level_kernel,
 )
+from distboost.tree.occupancy import mark_all
 from distboost.tree.sampling import RowSample, sample_tree_features
 from distboost.tree.splitting import TreeContext, make_searcher
 from distboost_actors import Worker
@@ -116,6 +117,7 @@ class TreeBuilder:
         if self.worker.size > 1:
             edges, sources = self.tree.layout.slices[self._first_searchers].tolist(), 1
             reduce_scatter(self.worker, buffers.built, buffers.root_sums, jobs, edges, self._outbox)
+            mark_all(buffers.built[0, :jobs])
         self.worker.pool.map(search, self.threads)
         return best_splits(buffers.found[:, : 2 * jobs])
 

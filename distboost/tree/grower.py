@@ -28,7 +28,7 @@ from distboost.tree.frontier import (
     pick_splits_kernel,
 )
 from distboost.tree.gain import TreeParams
-from distboost.tree.histogram import make_layout
+from distboost.tree.layout import make_layout
 from distboost.tree.rounds import RoundBuilder
 from distboost_actors import Worker
 

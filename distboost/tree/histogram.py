@@ -1,145 +1,139 @@
 """Building a histogram: summing the gradients of some rows into bins. Most of training is spent here.
 
-A histogram is int64[bins, 2], with the columns of the binned rows end to end:
-
-    | byte column | byte column | ... | wide column | ... | sparse column | ... |
-      256 codes     256 codes           its radix           its bins
-
-Dense columns that a tree does not use are left out. `pairs` is the flat float32 (gradient, hessian) of every row.
+A node's rows are taken a run at a time. Their gradients are first gathered and rounded to fixed point, as *amounts*,
+and these are then added to the bins of each store in turn. `pairs` is the flat float32 (gradient, hessian) of every
+row. A store that gets few updates for its size marks the lines that they reach, and any other marks all its lines.
 """
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from distboost.data.binned import BYTE, BYTE_CODES, SPARSE, WIDE, BinnedRows, Bundling, Cuts
+from distboost.data.binned import BYTE_CODES, BinnedRows
 from distboost.jit import device_function, formula, signed
 from distboost.numerics.exact_sums import add_packed
-from distboost.numerics.intrinsics import add_to_bin, address, load_byte, load_four_bytes, prefetch
+from distboost.numerics.intrinsics import (
+    add_to_bin,
+    address,
+    load_byte,
+    load_four_bytes,
+    load_pair,
+    load_uint16,
+    load_uint32,
+    load_word,
+    prefetch,
+)
+from distboost.numerics.simd import LANES, copy_labelled
 from distboost.tree.fixed_point import PACKED_RUN, fixed_gradient, fixed_hessian
+from distboost.tree.layout import HistogramLayout
+from distboost.tree.occupancy import BIN_BYTES, add_marks, clear_histogram, mark_bin, mark_bins, marks_of
 
 _PANEL = 64  # columns in one pass: a cache line of a row, and histograms that fit the second-level cache
-_AHEAD = np.uint64(24)  # rows between a prefetch and its use
+_AHEAD = 24  # rows, or entries, between a prefetch and its use
 _LEAST_PACKED_ROWS = 600  # with fewer, unpacking the sums costs more than packing saves
-PACKED_BINS = _PANEL * BYTE_CODES
+_MOST_MARKED_ROWS = 96  # with more, nearly all the lines of a byte column are occupied
+_BUFFERED_ENTRIES = 1024
 
-
-class HistogramLayout(NamedTuple):
-    """Where each feature's bins lie in the histograms of one tree. Each searching thread takes whole columns."""
-
-    in_tree: np.ndarray  # bool[features]
-    offset: np.ndarray  # int64[features]: where its column starts
-    span: np.ndarray  # int64[features]: the codes that occur in its column; more than its radix in a bundle
-    byte_columns: np.ndarray  # uint32: the columns in use, ascending
-    wide_columns: np.ndarray  # uint32: likewise
-    wide_offsets: np.ndarray  # int64[wide columns + 1]; the last is where the sparse columns start
-    slices: np.ndarray  # int64[searchers + 1]; the last is the size of a histogram
-
-
-def make_layout(cuts: Cuts, bundling: Bundling, in_tree: np.ndarray, searchers: int) -> HistogramLayout:
-    varies = bundling.radix > 1
-    byte, wide, sparse = (varies & (bundling.store == store) for store in (BYTE, WIDE, SPARSE))
-    byte_columns = np.unique(bundling.column[byte & in_tree])
-    wide_features = np.flatnonzero(wide & in_tree)
-    sizes = [np.full(len(byte_columns), BYTE_CODES), bundling.radix[wide_features], np.diff(cuts.starts)[sparse]]
-    starts = np.concatenate([[0], *sizes]).cumsum()
-    wide_end = len(byte_columns) + len(wide_features)
-
-    offset = np.zeros(len(in_tree), np.int64)
-    offset[byte] = BYTE_CODES * np.searchsorted(byte_columns, bundling.column[byte])
-    offset[wide_features] = starts[len(byte_columns) : wide_end]
-    offset[sparse] = starts[wide_end:-1]
-
-    span = bundling.radix.astype(np.int64)
-    codes = np.zeros(len(in_tree), np.int64)
-    np.maximum.at(codes, bundling.column[byte], (span * bundling.stride)[byte])
-    span[byte] = codes[bundling.column[byte]]
-
-    slices = starts[np.searchsorted(starts, starts[-1] * np.arange(searchers + 1) // searchers)]
-    columns = (byte_columns.astype(np.uint32), bundling.column[wide_features].astype(np.uint32))
-    return HistogramLayout(in_tree, offset, span, *columns, starts[len(byte_columns) : wide_end + 1], slices)
+# The parts of a thread's scratch, in words: packed sums, gathered gradients, amounts, and sparse entries.
+_GATHERED = _PANEL * BYTE_CODES
+_AMOUNTS = _GATHERED + PACKED_RUN + 41
+_ENTRIES = _AMOUNTS + 2 * PACKED_RUN + 42
+_OWNERS = _ENTRIES + _BUFFERED_ENTRIES // 2 + 40
+SCRATCH_WORDS = _OWNERS + _BUFFERED_ENTRIES // 2 + 40
 
 
 @device_function
 def build_histogram(
     bins: BinnedRows,
     layout: HistogramLayout,
+    first: int,
+    last: int,
     rows: np.ndarray,
     pairs: np.ndarray,
     units: np.ndarray,
     may_pack: bool,
-    packed: np.ndarray,
+    scratch: np.ndarray,
     histogram: np.ndarray,
     clear: bool,
 ) -> tuple[int, int]:
     """Add to the histogram of one output, which is first cleared if `clear`, and return the sums over the rows.
 
-    `packed` is int64[PACKED_BINS], and all zero before and after.
+    The columns from bin `first` to `last` are built, and perhaps others. `scratch` is int64[SCRATCH_WORDS], zero at
+    first.
     """
-    cells = histogram.flat
-    for i in range(np.uint64(2 * layout.slices[-1] if clear else 0)):
-        cells[i] = 0
-    scales, base = (1.0 / units[0], 1.0 / units[1]), address(histogram)
-    packs = may_pack and len(rows) >= _LEAST_PACKED_ROWS
-    run = PACKED_RUN if packs else max(len(rows), 1)
+    if clear:
+        clear_histogram(histogram)
+    base, marks, amounts = address(histogram), marks_of(histogram), address(scratch) + 8 * _AMOUNTS
+    byte_first, byte_last = min(first >> 8, len(layout.byte_columns)), min(last >> 8, len(layout.byte_columns))
+    wide_first = wide_last = 0
+    for column in range(len(layout.wide_columns)):
+        wide_first += layout.wide_offsets[column] < first
+        wide_last += layout.wide_offsets[column] < last
+    sparse_first, size = layout.wide_offsets[len(layout.wide_columns)], layout.slices[len(layout.slices) - 1]
+    has_sparse = last > max(first, sparse_first) and len(rows) > 0
+    marks_entries = has_sparse and len(rows) * (len(bins.row_bins) / len(bins.row_starts)) < size - sparse_first
+    packs = may_pack and len(rows) >= _LEAST_PACKED_ROWS and byte_first < byte_last
     total_g = total_h = 0
-    # One pass is made even with no byte column, for the sums.
-    for first in range(0, max(len(layout.byte_columns), 1), _PANEL):
-        columns, panel = layout.byte_columns[first : first + _PANEL], histogram[first * BYTE_CODES :]
-        total_g = total_h = 0
-        for start in range(0, len(rows), run):
-            target = address(packed) if packs else address(panel)
-            g, h = _add_rows(bins.byte_rows, columns, rows[start:], run, pairs, scales, packs, target)
-            total_g, total_h = total_g + g, total_h + h
-            _unpack(packed, len(columns) * BYTE_CODES if packs else 0, panel)
-    for i in range(len(layout.wide_columns)):
-        codes, offset = bins.wide_columns[layout.wide_columns[i]], layout.wide_offsets[i]
-        for row in rows:
-            add_to_bin(base, offset + codes[row], _fixed(pairs, row, scales))
-    if len(bins.row_starts):
-        sparse = address(histogram[layout.wide_offsets[-1] :])
-        for row in rows:
-            pair = _fixed(pairs, row, scales)
-            for entry in range(np.uint64(bins.row_starts[row]), np.uint64(bins.row_starts[row + 1])):
-                add_to_bin(sparse, bins.row_bins[entry], pair)
-    return total_g, total_h
-
-
-@formula
-def _fixed(pairs: np.ndarray, row: np.uint32, scales: tuple[float, float]) -> tuple[int, int]:
-    at = np.uint64(2) * np.uint64(row)
-    return fixed_gradient(pairs[at], scales[0]), fixed_hessian(pairs[at + np.uint64(1)], scales[1])
-
-
-@formula
-def _add_rows(
-    byte_rows: np.ndarray,
-    columns: np.ndarray,
-    rows: np.ndarray,
-    most: int,
-    pairs: np.ndarray,
-    scales: tuple[float, float],
-    packs: bool,
-    histogram: int,
-) -> tuple[int, int]:
-    width, count = byte_rows.shape[1], len(columns)
-    first, last = (signed(columns[0]), signed(columns[-1])) if count else (0, 0)
-    neighbours = last - first == count - 1
-    codes, final = address(byte_rows), np.uint64(len(rows) - 1)
-    total_g = total_h = 0
-    for i in range(np.uint64(min(most, len(rows)))):
-        coming = signed(rows[min(i + _AHEAD, final)])
-        prefetch(codes + coming * width + first)
-        prefetch(codes + coming * width + last)
-        prefetch(address(pairs) + 8 * coming)
-        g, h = _fixed(pairs, rows[i], scales)
+    for start in range(0, len(rows), PACKED_RUN):
+        run, count = address(rows) + 4 * start, min(PACKED_RUN, len(rows) - start)
+        g, h = _fix_gradients(run, count, pairs, units, packs, not packs or last > 256 * byte_last, scratch)
         total_g, total_h = total_g + g, total_h + h
-        row = codes + signed(rows[i]) * width
-        if packs:
-            _add_row(histogram, row, columns, first, neighbours, (g << 32) + h, 8 * BYTE_CODES)
-        else:
-            _add_row(histogram, row, columns, first, neighbours, (g, h), 16 * BYTE_CODES)
+        for column in range(byte_first, byte_last, _PANEL):
+            columns, target = layout.byte_columns[column : min(column + _PANEL, byte_last)], base + 4096 * column
+            if packs:
+                words = address(scratch) + 8 * _GATHERED
+                _add_packed_rows(bins.byte_rows, columns, run, count, words, address(scratch))
+                _unpack(scratch, len(columns) * BYTE_CODES, histogram[column * BYTE_CODES :])
+            else:
+                _add_byte_rows(bins.byte_rows, columns, run, count, amounts, target)
+            _mark_byte_columns(bins.byte_rows, columns, run, len(rows), marks + 8 * column)
+        if wide_first < wide_last:
+            columns, offsets = layout.wide_columns[wide_first:wide_last], layout.wide_offsets[wide_first:]
+            _add_wide_rows(bins.wide_rows, columns, offsets, run, count, len(rows), amounts, base, marks)
+        if has_sparse:
+            own_marks = marks if marks_entries else 0
+            _add_sparse_rows(bins.row_starts, bins.row_bins, run, count, scratch, base, sparse_first, own_marks)
+    if has_sparse and not marks_entries:
+        mark_bins(marks, sparse_first, size)
     return total_g, total_h
+
+
+@device_function
+def _fix_gradients(
+    rows: int, count: int, pairs: np.ndarray, units: np.ndarray, as_words: bool, as_pairs: bool, scratch: np.ndarray
+) -> tuple[int, int]:
+    """Leave the rows' amounts in the scratch, as pairs, or packed in place of what was gathered, or both."""
+    gathered, amounts, source = scratch[_GATHERED:], scratch[_AMOUNTS:], address(pairs)
+    for i in range(np.uint64(count)):
+        gathered[i] = load_word(source + 8 * load_uint32(rows + 4 * signed(i)))
+    g_scale, h_scale, total_g, total_h = 1.0 / units[0], 1.0 / units[1], 0, 0
+    for i in range(np.uint64(count)):
+        g = fixed_gradient(np.uint32(gathered[i]).view(np.float32), g_scale)
+        h = fixed_hessian(np.uint32(gathered[i] >> 32).view(np.float32), h_scale)
+        total_g, total_h = total_g + g, total_h + h
+        if as_words:
+            gathered[i] = (g << 32) + h
+        if as_pairs:
+            amounts[i + i], amounts[i + i + np.uint64(1)] = g, h
+    return total_g, total_h
+
+
+def _byte_loop(load_amount: Any, amount_bytes: int) -> Any:
+    def add_rows(byte_rows: np.ndarray, columns: np.ndarray, rows: int, count: int, amounts: int, target: int) -> None:
+        width, first, last = byte_rows.shape[1], signed(columns[0]), signed(columns[len(columns) - 1])
+        codes, neighbours = address(byte_rows), last - first == len(columns) - 1
+        for i in range(count):
+            coming = codes + load_uint32(rows + 4 * min(i + _AHEAD, count - 1)) * width
+            prefetch(coming + first)
+            prefetch(coming + last)
+            row, amount = codes + load_uint32(rows + 4 * i) * width, load_amount(amounts + amount_bytes * i)
+            _add_row(target, row, columns, first, neighbours, amount, amount_bytes * BYTE_CODES)
+
+    add_rows.__qualname__ += str(amount_bytes)
+    return device_function(add_rows)
+
+
+_add_packed_rows, _add_byte_rows = _byte_loop(load_word, 8), _byte_loop(load_pair, BIN_BYTES)
 
 
 @formula
@@ -188,3 +182,79 @@ def _unpack(packed: np.ndarray, count: int, histogram: np.ndarray) -> None:
     for i in range(np.uint64(count)):
         add_packed(cells, i, packed[i])
         packed[i] = 0
+
+
+@formula
+def _mark_byte_columns(byte_rows: np.ndarray, columns: np.ndarray, rows: int, count: int, marks: int) -> None:
+    for column in range(len(columns)):
+        codes, bits = address(byte_rows) + signed(columns[column]), -signed(count > _MOST_MARKED_ROWS)
+        for i in range(0 if bits else count):
+            bits |= 1 << (load_byte(codes + load_uint32(rows + 4 * i) * byte_rows.shape[1]) >> 2)
+        add_marks(marks, column, bits)
+
+
+@device_function
+def _add_wide_rows(
+    wide_rows: np.ndarray,
+    columns: np.ndarray,
+    offsets: np.ndarray,
+    rows: int,
+    count: int,
+    node_rows: int,
+    amounts: int,
+    histogram: int,
+    marks: int,
+) -> None:
+    codes, width = address(wide_rows), wide_rows.strides[0]
+    for i in range(count):
+        coming = codes + load_uint32(rows + 4 * min(i + _AHEAD, count - 1)) * width
+        prefetch(coming + 2 * signed(columns[0]))
+        prefetch(coming + 2 * signed(columns[len(columns) - 1]))
+        row, amount = codes + load_uint32(rows + 4 * i) * width, load_pair(amounts + BIN_BYTES * i)
+        for column in range(np.uint64(len(columns))):
+            add_to_bin(histogram, offsets[column] + load_uint16(row + 2 * signed(columns[column])), amount)
+    for column in range(len(columns)):
+        first, last, own = offsets[column], offsets[column + 1], codes + 2 * signed(columns[column])
+        if 2 * node_rows > last - first:
+            mark_bins(marks, first, last)
+            continue
+        for i in range(count):
+            mark_bin(marks, first + load_uint16(own + load_uint32(rows + 4 * i) * width))
+
+
+@device_function
+def _add_sparse_rows(
+    row_starts: np.ndarray,
+    row_bins: np.ndarray,
+    rows: int,
+    count: int,
+    scratch: np.ndarray,
+    histogram: int,
+    first: int,
+    marks: int,
+) -> None:
+    """The entries are copied end to end, so that the loop that adds them has no branch at the end of each row.
+
+    They are marked unless `marks` is 0.
+    """
+    starts, bins, target = address(row_starts), address(row_bins), histogram + BIN_BYTES * first
+    entries, owners = address(scratch) + 8 * _ENTRIES, address(scratch) + 8 * _OWNERS
+    amounts, i, entry, end = address(scratch) + 8 * _AMOUNTS, 0, 0, 0
+    while i < count or entry < end:
+        filled = 0
+        while filled < _BUFFERED_ENTRIES and (i < count or entry < end):
+            if entry == end:
+                prefetch(starts + 8 * load_uint32(rows + 4 * min(i + _AHEAD, count - 1)))
+                coming = bins + 4 * load_word(starts + 8 * load_uint32(rows + 4 * min(i + _AHEAD // 2, count - 1)))
+                prefetch(coming)
+                prefetch(coming + 64)
+                own = starts + 8 * load_uint32(rows + 4 * i)
+                entry, end, i = load_word(own), load_word(own + 8), i + 1
+            taken = min(end - entry, LANES)
+            copy_labelled(bins + 4 * entry, taken, entries + 4 * filled, BIN_BYTES * (i - 1), owners + 4 * filled)
+            entry, filled = entry + taken, filled + taken
+        for at in range(0, 4 * filled, 4):
+            prefetch(target + BIN_BYTES * load_uint32(entries + at + 4 * _AHEAD))
+            add_to_bin(target, load_uint32(entries + at), load_pair(amounts + load_uint32(owners + at)))
+        for at in range(0, 4 * filled if marks else 0, 4):
+            mark_bin(marks, first + load_uint32(entries + at))

@@ -23,7 +23,9 @@ from distboost.tree.frontier import (
     codes_start,
     pick_splits,
 )
-from distboost.tree.histogram import PACKED_BINS, HistogramLayout, build_histogram
+from distboost.tree.histogram import SCRATCH_WORDS, build_histogram
+from distboost.tree.layout import HistogramLayout
+from distboost.tree.occupancy import histogram_rows
 from distboost.tree.partition import (
     Partition,
     Partitions,
@@ -41,10 +43,13 @@ _NO_MASK = np.zeros(0, np.bool_)
 
 
 class HistogramBuffers(NamedTuple):
-    """What the threads of a worker share. Each writes only its own entry."""
+    """What the threads of a worker share. Each writes only its own entry.
+
+    A thread that sees only its own entry of `built` and `root_sums` has all the rows, and builds only its own slice.
+    """
 
     built: np.ndarray  # int64[threads, jobs, outputs, bins, 2]
-    packed: np.ndarray  # int64[threads, PACKED_BINS]
+    packed: np.ndarray  # int64[threads, SCRATCH_WORDS]
     root_sums: np.ndarray  # int64[threads, outputs, 2]
     found: np.ndarray  # int64[threads, 2 * jobs, split row]
 
@@ -54,8 +59,8 @@ def make_buffers(
 ) -> HistogramBuffers:
     """`zeros(shape, dtype)` makes the arrays that threads read from each other, each on a cache line."""
     return HistogramBuffers(
-        built=zeros((threads, capacity.jobs, capacity.outputs, int(layout.slices[-1]), 2), np.int64),
-        packed=aligned_zeros((threads, PACKED_BINS), np.int64),
+        built=zeros((threads, capacity.jobs, capacity.outputs, histogram_rows(int(layout.slices[-1])), 2), np.int64),
+        packed=aligned_zeros((threads, SCRATCH_WORDS), np.int64),
         root_sums=zeros((threads, capacity.outputs, 2), np.int64),
         found=zeros((threads, 2 * capacity.jobs, codes_start(capacity.outputs) + capacity.codes), np.int64),
     )
@@ -124,6 +129,9 @@ def _add_leaves(
 def _build_level(thread: int, buffers: HistogramBuffers, frontier: Frontier, rows: PageRows, tree: TreeContext) -> None:
     """Partition a page's rows by the last splits, and add them to the histograms of the frontier's jobs."""
     nodes, entry, partition, scale = frontier.nodes, thread % len(buffers.built), rows.partition, tree.scale
+    first, last = 0, tree.layout.slices[len(tree.layout.slices) - 1]
+    if len(buffers.built) < len(buffers.found):
+        first, last = tree.layout.slices[thread], tree.layout.slices[thread + 1]
     for job in range(frontier.state[0]["jobs"]):
         node = frontier.jobs[job, 0]
         if not has_rows(partition, node):
@@ -133,7 +141,7 @@ def _build_level(thread: int, buffers: HistogramBuffers, frontier: Frontier, row
             pairs, units = rows.gradients[output][2 * rows.start :], scale.units[output]
             scratch, is_first, sums = buffers.packed[thread], rows.start == 0, buffers.root_sums[entry, output]
             g, h = build_histogram(
-                rows.bins, tree.layout, own, pairs, units, scale.packed, scratch, histogram, is_first
+                rows.bins, tree.layout, first, last, own, pairs, units, scale.packed, scratch, histogram, is_first
             )
             if node == 0:
                 sums[0], sums[1] = (g, h) if is_first else (sums[0] + g, sums[1] + h)

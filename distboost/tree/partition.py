@@ -14,15 +14,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distboost.data.binned import BYTE, BYTE_CODES, SPARSE, BinnedRows, Bundling, Cuts
+from distboost.data.binned import BYTE, BYTE_CODES, SPARSE, WIDE, BinnedRows, Bundling, Cuts
 from distboost.distributed.binned_shard import BinnedShard
 from distboost.jit import device_function, formula, kernel, signed
-from distboost.numerics.intrinsics import address, load_byte, prefetch
+from distboost.numerics.intrinsics import address, load_byte, load_uint16, prefetch
+from distboost.numerics.simd import least_excess
 from distboost.tree.frontier import CODES_GO_LEFT, DEFAULT_LEFT, FEATURE, POSITION, Nodes, codes_start, is_split
 from distboost.tree.sampling import RowSample, is_sampled
 
 _UNREACHED = -1
 _AHEAD = np.uint64(32)  # rows between a prefetch and its use
+_SEARCH_COST = 6  # of finding a column among one row's entries, in entries that could be unpacked and cleared instead
 _BY_BIN, _BY_CODE = 0, 1
 
 
@@ -30,7 +32,7 @@ class Partition(NamedTuple):
     order: np.ndarray  # uint32[2, rows]
     ranges: np.ndarray  # int64[nodes, 2]; a node that its rows have not reached starts at _UNREACHED
     tables: np.ndarray  # bool[2, codes]: whether each bin goes left, and each code of its column
-    unpacked: np.ndarray  # uint16[rows]: one sparse column, as each bin XOR the missing one; otherwise all zero
+    unpacked: np.ndarray  # uint16[rows]: one sparse column, as each bin XOR the default one; otherwise all zero
 
 
 def make_partition(rows: int, nodes: int) -> Partition:
@@ -123,7 +125,7 @@ def fill_table(tables: np.ndarray, split: np.ndarray, outputs: int, cuts: Cuts, 
     by_bin[count], by_bin[count + 1] = split[DEFAULT_LEFT], categorical
     if bundling.store[feature] == SPARSE:
         for code in range(count + 2):
-            by_code[code ^ count] = by_bin[code]
+            by_code[code ^ bundling.default[feature]] = by_bin[code]
         return _BY_CODE
     if bundling.store[feature] != BYTE or (stride == 1 and radix > BYTE_CODES // 2):
         return _BY_BIN
@@ -145,25 +147,31 @@ def split_rows(partition: Partition, nodes: Nodes, node: int, bins: BinnedRows, 
     goes_left = partition.tables[
         fill_table(partition.tables, nodes.splits[node], nodes.bounds.shape[1], cuts, bundling)
     ]
-    store, column = bundling.store[feature], bundling.column[feature]
-    if store == BYTE and len(bins.column_starts):
+    store, column, default = (
+        bundling.store[feature],
+        signed(bundling.column[feature]),
+        signed(bundling.default[feature]),
+    )
+    has_columns, entries = len(bins.column_starts) > 0, range(0)
+    if store == SPARSE and has_columns:
+        entries = range(bins.column_starts[column], bins.column_starts[column + 1])
+    if store == SPARSE and len(bins.row_starts) and (not has_columns or _SEARCH_COST * len(rows) < len(entries)):
+        lefts = _partition_sparse_rows(rows, bins, column, default, partition.tables[_BY_BIN], target)
+    elif store == BYTE and has_columns:
         lefts = _partition_rows(rows, bins.byte_columns[column], goes_left, target)
-    elif store == BYTE:
-        lefts = _partition_byte_rows(rows, bins.byte_rows, column, goes_left, target)
-    elif store == SPARSE and not len(bins.column_starts):
-        lefts = _partition_sparse_rows(rows, bins, column, partition.tables[_BY_BIN], target)
+    elif not has_columns:
+        wide = store == WIDE
+        codes = address(bins.wide_rows) + 2 * column if wide else address(bins.byte_rows) + column
+        width = bins.wide_rows.strides[0] if wide else bins.byte_rows.strides[0]
+        lefts = _partition_dense_rows(rows, codes, width, wide, goes_left, target)
     else:
-        entries = range(0)
-        if store == SPARSE:
-            entries = range(bins.column_starts[column], bins.column_starts[column + 1])
         for entry in entries:
-            missing = cuts.starts[feature + 1] - cuts.starts[feature]
-            partition.unpacked[bins.column_rows[entry]] = bins.column_bins[entry] ^ missing
+            partition.unpacked[bins.column_rows[np.uint64(entry)]] = bins.column_bins[np.uint64(entry)] ^ default
         lefts = _partition_rows(
             rows, partition.unpacked if store == SPARSE else bins.wide_columns[column], goes_left, target
         )
         for entry in entries:
-            partition.unpacked[bins.column_rows[entry]] = 0
+            partition.unpacked[bins.column_rows[np.uint64(entry)]] = 0
     partition.ranges[info["left"], 0], partition.ranges[info["left"], 1] = start, start + lefts
     partition.ranges[info["left"] + 1, 0], partition.ranges[info["left"] + 1, 1] = start + lefts, stop
 
@@ -177,29 +185,33 @@ def _partition_rows(rows: np.ndarray, codes: np.ndarray, goes_left: np.ndarray, 
 
 
 @formula
-def _partition_byte_rows(
-    rows: np.ndarray, byte_rows: np.ndarray, column: int, goes_left: np.ndarray, target: np.ndarray
+def _partition_dense_rows(
+    rows: np.ndarray, codes: int, width: int, wide: bool, goes_left: np.ndarray, target: np.ndarray
 ) -> int:
-    codes, width, final, lefts = address(byte_rows) + column, byte_rows.shape[1], np.uint64(len(rows) - 1), 0
+    """`codes` is the address of the first row's code, and `width` the bytes of a row."""
+    final, lefts = np.uint64(len(rows) - 1), 0
     for i in range(np.uint64(len(rows))):
         prefetch(codes + signed(rows[min(i + _AHEAD, final)]) * width)
-        code = np.uint64(load_byte(codes + signed(rows[i]) * width))
+        at = codes + signed(rows[i]) * width
+        code = np.uint64(load_uint16(at) if wide else load_byte(at))
         lefts = _place(target, rows[i], goes_left[code], lefts, len(rows) - 1 - signed(i))
     return lefts
 
 
 @formula
 def _partition_sparse_rows(
-    rows: np.ndarray, bins: BinnedRows, column: int, goes_left: np.ndarray, target: np.ndarray
+    rows: np.ndarray, bins: BinnedRows, column: int, default: int, goes_left: np.ndarray, target: np.ndarray
 ) -> int:
-    """A minimum over a row's entries is vectorised, and has no branch to mispredict as a binary search would."""
-    first, lefts = bins.bin_starts[column], 0
-    missing = np.uint32(bins.bin_starts[column + 1] - first)
+    """A minimum over a row's entries fills vectors, and has no branch to mispredict as a binary search would."""
+    first, starts, final, lefts = signed(bins.bin_starts[column]), bins.row_starts, np.uint64(len(rows) - 1), 0
+    stored, entries = bins.bin_starts[column + 1] - first, address(bins.row_bins)
     for i in range(np.uint64(len(rows))):
-        found = missing
-        for entry in range(np.uint64(bins.row_starts[rows[i]]), np.uint64(bins.row_starts[rows[i] + 1])):
-            found = min(found, np.uint32(bins.row_bins[entry] - first))  # earlier columns' wrap around
-        lefts = _place(target, rows[i], goes_left[found], lefts, len(rows) - 1 - signed(i))
+        prefetch(address(starts) + 8 * signed(rows[min(i + _AHEAD, final)]))
+        prefetch(entries + 4 * starts[rows[min(i + _AHEAD // np.uint64(2), final)]])
+        start, stop = starts[rows[i]], starts[np.uint64(rows[i] + 1)]
+        found = least_excess(entries + 4 * start, stop - start, first)
+        code = found + (found >= default) if found < stored else default
+        lefts = _place(target, rows[i], goes_left[np.uint64(code)], lefts, len(rows) - 1 - signed(i))
     return lefts
 
 

@@ -17,6 +17,7 @@ from distboost.errors import DataError
 from distboost.jit import device_function, formula, kernel
 from distboost.numerics.elementary import FLOAT32_MAX, log
 from distboost.numerics.randomness import derive, uniform
+from distboost.numerics.simd import SUM_LANES
 from distboost.numerics.sorting import stable_argsort
 from distboost.tree.fixed_point import Magnitudes, combine_measures, measure_gradients
 from distboost.tree.frontier import FEATURE, Nodes
@@ -166,15 +167,15 @@ def _draw(
 
 
 class FeatureBuffers(NamedTuple):
-    """Memory in which to sample features. The split search sorts categories in it too."""
+    """Memory in which to sample features."""
 
     allowed: np.ndarray  # bool[features]
     keys: np.ndarray  # float64
     orders: np.ndarray  # uint32[3, as many]: two rows for sorting, and one for the features being sorted
 
 
-def make_feature_buffers(features: int, most_categories: int = 0) -> FeatureBuffers:
-    size = max(features, most_categories) + 1
+def make_feature_buffers(features: int) -> FeatureBuffers:
+    size = features + SUM_LANES
     return FeatureBuffers(np.ones(features, np.bool_), np.zeros(size), np.zeros((3, size), np.uint32))
 
 

@@ -1,5 +1,8 @@
 """The split search: finding each node's best split among one slice of the features, from its histogram alone.
 
+A first pass over the occupied bins bounds each feature's score. The feature with the highest bound is then searched in
+full, and after it only those that could still beat it.
+
 A *candidate* is the sums of one side of a possible split. Candidates are listed in XGBoost's order, and the first of
 equals wins, as it does there. A feature has `count` bins from `start` in `bins`, which is int64[outputs, bins, 2].
 `split` is the node's row in `Nodes.splits`, and `sides` is int64[outputs, 2, candidates].
@@ -13,9 +16,15 @@ import numpy as np
 
 from distboost.data.binned import BYTE_CODES, SPARSE, Bundling, Cuts
 from distboost.jit import device_function, formula, signed
-from distboost.numerics.intrinsics import address, aligned_zeros
+from distboost.numerics.intrinsics import add_to_bin, address, aligned_zeros, load_pair, store_word
 from distboost.numerics.simd import SUM_LANES, prefix_sum_pairs
-from distboost.numerics.sorting import stable_argsort
+from distboost.tree.categories import (
+    CategoryBuffers,
+    FeatureBins,
+    list_category_runs,
+    list_single_categories,
+    make_category_buffers,
+)
 from distboost.tree.fixed_point import GradientScale
 from distboost.tree.frontier import (
     CODES_GO_LEFT,
@@ -25,7 +34,6 @@ from distboost.tree.frontier import (
     POSITION,
     SUMS,
     Frontier,
-    Nodes,
     beats,
     can_split,
     codes_start,
@@ -40,14 +48,13 @@ from distboost.tree.gain import (
     meets_min_child_weight,
     unclipped_scores,
 )
-from distboost.tree.histogram import HistogramLayout
+from distboost.tree.layout import ALL_STORED, SINGLE_BINS, UNBOUNDED, HistogramLayout
+from distboost.tree.occupancy import BIN_BYTES, LINE_BINS, WORD_BINS, expand, list_lines, place_of_bin, sum_and_subtract
 from distboost.tree.sampling import FeatureBuffers, make_feature_buffers, sample_node_features
+from distboost.tree.score_bound import node_terms, score_bound, single_bin_fraction, sum_bins, threshold_fraction
 
 # A gain is a difference of scores, and below this share of them it is rounding error.
 _RELATIVE_NOISE = 1e-14
-
-
-_CACHED_BINS = 512  # summed at a time, so that the total stays in the first-level cache
 
 
 class TreeContext(NamedTuple):
@@ -65,24 +72,38 @@ class SplitSearcher(NamedTuple):
     """The memory of the thread that searches one slice."""
 
     position: int  # among all searchers
-    kept: np.ndarray  # int64[slots, outputs, bins of the slice, 2]: summed histograms, kept for subtraction
-    unbundled: np.ndarray  # int64[outputs, 256, 2]: one feature's bins, taken out of a bundle
+    kept: np.ndarray  # int64[slots, outputs, bins of the slice, 2]: compact histograms, kept for subtraction
+    index: np.ndarray  # int64[slots, words of the slice, 2]: of those
+    scratch: np.ndarray  # int64[2, outputs, bins, 2]: all of one column's bins, and of one feature that was in a bundle
+    lines: np.ndarray  # uint32[2, lines]: a feature's marked lines, and 0, 1, 2...
     sides: np.ndarray  # int64[outputs, 2, candidates]
     work: np.ndarray  # float64[3, candidates]
+    bounded: np.ndarray  # _BOUNDED[features]
     features: FeatureBuffers
+    categories: CategoryBuffers
+
+
+_BOUNDED = np.dtype([("score", np.float64), ("entry", np.int64)])  # a bound, and the entry of the layout that it is for
 
 
 def make_searcher(position: int, cuts: Cuts, slots: int, outputs: int, slice_bins: int) -> SplitSearcher:
-    most_bins = int(np.diff(cuts.starts).max(initial=0))
+    counts, features = np.diff(cuts.starts), len(cuts.categorical)
+    most_bins = int(counts.max(initial=0))
     # Not a multiple of 4 kB, at which loads from one row would wait for stores to another.
     size = 2 * most_bins // 8 * 8 + 72
-    kept = aligned_zeros((slots, outputs, slice_bins, 2), np.int64)
-    scratch = (
-        np.zeros((outputs, BYTE_CODES, 2), np.int64),
-        aligned_zeros((outputs, 2, size), np.int64),
-        aligned_zeros((3, size), np.float64),
+    words, lines = slice_bins // WORD_BINS + 2, max(most_bins, BYTE_CODES) // LINE_BINS + 5
+    return SplitSearcher(
+        position,
+        kept=aligned_zeros((slots, outputs, words * WORD_BINS + 3 * LINE_BINS, 2), np.int64),
+        index=np.zeros((slots, words + 1, 2), np.int64),
+        scratch=aligned_zeros((2, outputs, lines * LINE_BINS, 2), np.int64),
+        lines=np.tile(np.arange(lines, dtype=np.uint32), (2, 1)),
+        sides=aligned_zeros((outputs, 2, size), np.int64),
+        work=aligned_zeros((3, size), np.float64),
+        bounded=np.zeros(features + 1, _BOUNDED),
+        features=make_feature_buffers(features),
+        categories=make_category_buffers(int(counts[cuts.categorical].max(initial=0))),
     )
-    return SplitSearcher(position, kept, *scratch, make_feature_buffers(len(cuts.categorical), most_bins))
 
 
 @formula
@@ -91,122 +112,215 @@ def find_splits(
 ) -> None:
     """Sum `built[shard, job]` over the shards, subtract for the siblings, and write two rows of `found` a job."""
     nodes, (layout, _, _, params, scale, column_key) = frontier.nodes, tree
-    first, last = layout.slices[searcher.position], layout.slices[searcher.position + 1]
+    first_word = layout.slices[searcher.position] >> 8
+    words = ((layout.slices[searcher.position + 1] + WORD_BINS - 1) >> 8) - first_word
     for job in range(frontier.state[0]["jobs"]):
         node, sibling = frontier.jobs[job, 0], frontier.jobs[job, 1]
-        sibling_slot = nodes.info[sibling]["slot"] if sibling >= 0 else -1
-        _sum_and_subtract(built, job, first, last, searcher.kept, nodes.info[node]["slot"], sibling_slot)
+        slot, other = signed(nodes.info[node]["slot"]), signed(nodes.info[sibling]["slot"]) if sibling >= 0 else -1
+        sum_and_subtract(built, job, first_word, words, searcher.kept, searcher.index, slot, other)
         for side in range(2 if sibling >= 0 else 1):
             node, split = frontier.jobs[job, side], found[2 * job + side]
             for column in range(left_sums_start(len(scale.units))):
                 split[column] = nodes.splits[node, column]
             if can_split(nodes, node, params, scale.units):
                 sample_node_features(searcher.features, layout.in_tree, nodes, node, params, column_key)
-                _search_node(searcher, nodes, node, tree, split)
+                own = other if side else slot
+                index = address(searcher.index[own]) - 16 * first_word  # so that it takes the layout's positions
+                _search_node(searcher, searcher.kept[own], index, nodes.bounds[node], tree, split)
 
 
 @formula
-def _sum_and_subtract(
-    built: np.ndarray, job: int, first: int, last: int, kept: np.ndarray, slot: int, sibling_slot: int
+def _search_node(
+    searcher: SplitSearcher, kept: np.ndarray, index: int, bounds: np.ndarray, tree: TreeContext, split: np.ndarray
 ) -> None:
-    for output in range(kept.shape[1]):
-        for start in range(0, last - first, _CACHED_BINS):
-            total, count = kept[slot, output, start:].flat, np.uint64(2 * min(_CACHED_BINS, last - first - start))
-            sibling = kept[sibling_slot, output, start:].flat
-            for shard in range(len(built)):
-                part = built[shard, job, output, first + start :].flat
-                for i in range(count):
-                    amount = part[i]
-                    total[i] = total[i] + amount if shard else amount
-                    if sibling_slot >= 0:
-                        sibling[i] -= amount
-
-
-@formula
-def _search_node(searcher: SplitSearcher, nodes: Nodes, node: int, tree: TreeContext, split: np.ndarray) -> None:
     layout, cuts, bundling, params, scale, _ = tree
-    first, last = layout.slices[searcher.position], layout.slices[searcher.position + 1]
     sides, scores, units, penalty = searcher.sides, searcher.work[0], scale.units, params.penalty
     parent_score = 0.0
     for output in range(len(units)):
         g, h = split[SUMS + 2 * output] * units[output, 0], split[SUMS + 2 * output + 1] * units[output, 1]
-        weight = leaf_weight(g, h, penalty, nodes.bounds[node, output, 0], nodes.bounds[node, output, 1])
-        parent_score += leaf_score(g, h, weight, penalty)
-    floor = gain_floor(scale.least_gain, parent_score)
+        parent_score += leaf_score(g, h, leaf_weight(g, h, penalty, bounds[output, 0], bounds[output, 1]), penalty)
+    floor, last = gain_floor(scale.least_gain, parent_score), layout.first_entries[searcher.position + 1]
+    entries, bounded, allowed = layout.entries, searcher.bounded, searcher.features.allowed
+    first = layout.first_entries[searcher.position]
+    turns = _bound_features(entries, first, last, allowed, address(kept), index, split, units, penalty, bounded)
 
-    for feature in range(len(layout.offset)):
-        count = cuts.starts[feature + 1] - cuts.starts[feature]
-        if not (
-            searcher.features.allowed[feature]
-            and first <= layout.offset[feature] < last
-            and bundling.radix[feature] > 1
-        ):
+    column, folded = -1, 0  # the bundle that is in the scratch, and how many of its codes are left
+    for turn in range(turns):
+        if gain_bits(bounded[turn]["score"], parent_score) < max(split[GAIN], floor):
             continue
-        bins = searcher.kept[nodes.info[node]["slot"]]
-        start = layout.offset[feature] - first
-        if layout.span[feature] != bundling.radix[feature]:
-            _unbundle(
-                bins, start, layout.span[feature], bundling.stride[feature], bundling.radix[feature], searcher.unbundled
-            )
-            bins, start = searcher.unbundled, 0
-        sparse = bundling.store[feature] == SPARSE and len(units) == 1
-        if sparse and not meets_min_child_weight(present_hessian(bins, start, count) * units[0, 1], np.inf, penalty):
-            continue
-        sign = ascending = 0
-        if not cuts.categorical[feature]:
-            sign = params.monotone[feature]
-            listed, ascending = list_thresholds(bins, start, count, split, sides, sparse)
-        elif count < params.max_cat_to_onehot:
-            listed = list_single_categories(bins, start, count, split, sides)
-        else:
-            keys, orders = searcher.features.keys, searcher.features.orders
-            sort_categories(bins, start, count, split, units, penalty, keys, orders)
-            longest = min(count, params.max_cat_threshold) - 1
-            listed = list_category_runs(bins, start, count, orders[0], longest, sides)
-        padded = pad_candidates(sides, listed)
-        if params.clipped or len(units) > 1:
-            score_clipped(sides, padded, split, units, penalty, nodes.bounds[node], sign, searcher.work)
-        else:
-            score_unclipped(sides, padded, split, units, penalty, scores)
-        gain = largest_gain(scores, padded, parent_score)
-        if gain > floor and beats(gain, feature, split):
-            winner = 0
-            while gain_bits(scores[winner], parent_score) != gain:
-                winner += 1
-            split[GAIN], split[FEATURE] = gain, feature
-            if cuts.categorical[feature]:
-                single = count < params.max_cat_to_onehot
-                _record_categories(split, sides, winner, listed, single, searcher.features.orders[0], count)
+        leader = bounded[turn]["entry"]
+        for position in range(leader, min(leader + entries[leader]["group"], last)):
+            entry = entries[position]
+            feature, offset, end = signed(entry["feature"]), entry["offset"], entry["offset"] + entry["stored"]
+            start, count = place_of_bin(index, offset), cuts.starts[feature + 1] - cuts.starts[feature]
+            length = place_of_bin(index, end) - start
+            if length == 0 or not allowed[feature]:
+                continue
+            bins, lines, lead = kept, searcher.lines[1], start & 3
+            is_sparse, is_bundled = bundling.store[feature] == SPARSE, entry["stored"] > bundling.radix[feature]
+            by_runs = cuts.categorical[feature] and count >= params.max_cat_to_onehot
+            if by_runs and not (is_sparse or is_bundled):
+                lines, lead, length = searcher.lines[0], offset & 3, place_of_bin(index, offset + count) - start
+                list_lines(index, offset, end, lines)
             else:
-                split[DEFAULT_LEFT] = winner >= ascending
-                split[POSITION] = bins_going_left(bins, start, winner, ascending, sparse)
-                _record_left_sums(split, sides, winner, True)
+                if (is_sparse or is_bundled or length < entry["stored"]) and column != offset:
+                    _expand_column(kept, start, index, offset, end, searcher.lines[0], searcher.scratch[0])
+                    column, folded = offset, signed(entry["stored"])
+                if column == offset:
+                    bins, start, lead = searcher.scratch[0], offset & 3, offset & 3
+                if is_sparse:
+                    _insert_default(bins, start, signed(entry["stored"]), signed(bundling.default[feature]), split)
+                elif is_bundled:
+                    stride, radix = signed(bundling.stride[feature]), signed(bundling.radix[feature])
+                    _unbundle(bins, folded, stride, radix, searcher.scratch[1])
+                    bins, folded = searcher.scratch[1], stride * radix
+                length = count
+
+            sign = ascending = listed = 0
+            longest = min(count, params.max_cat_threshold) - 1
+            if not cuts.categorical[feature]:
+                sign = params.monotone[feature]
+                listed, ascending = list_thresholds(bins, start, count, split, sides), count
+            elif not by_runs:
+                listed = list_single_categories(bins, start, count, split, sides)
+            elif longest > 0:
+                own = FeatureBins(bins, start, length, lines, lead)
+                listed = list_category_runs(own, count, longest, split, units, penalty, searcher.categories, sides)
+            padded = pad_candidates(sides, listed)
+            if params.clipped or len(units) > 1:
+                score_clipped(sides, padded, split, units, penalty, bounds, sign, searcher.work)
+            else:
+                score_unclipped(sides, padded, split, units, penalty, scores)
+            gain = largest_gain(scores, padded, parent_score)
+            if gain > floor and beats(gain, feature, split):
+                winner = 0
+                while gain_bits(scores[winner], parent_score) != gain:
+                    winner += 1
+                split[GAIN], split[FEATURE] = gain, feature
+                if cuts.categorical[feature]:
+                    _record_categories(split, sides, winner, listed, by_runs, searcher.categories.runs[0])
+                else:
+                    split[DEFAULT_LEFT] = winner >= ascending
+                    split[POSITION] = winner + 1 if winner < ascending else 2 * ascending - 1 - winner
+                    _record_left_sums(split, sides, winner, True)
 
 
 @device_function
-def _unbundle(bins: np.ndarray, start: int, span: int, stride: int, radix: int, unbundled: np.ndarray) -> None:
+def _bound_features(
+    entries: np.ndarray,
+    first: int,
+    last: int,
+    allowed: np.ndarray,
+    kept: int,
+    index: int,
+    split: np.ndarray,
+    units: np.ndarray,
+    penalty: Penalty,
+    bounded: np.ndarray,
+) -> int:
+    """List the entries from `first` to `last` that have rows, with their bounds. Returns the length of the list.
+
+    The highest finite bound comes first. The others stay in their order, as the features of a bundle must.
+    """
+    g, h = split[SUMS], split[SUMS + 1]
+    terms = node_terms(g, h, units[0, 0], units[0, 1], penalty)
+    listed, best, position = 1, 0, first
+    bounded[0]["score"] = highest = -np.inf
+    while position < last:
+        entry, leader = entries[np.uint64(position)], position
+        position = min(position + entry["group"], last)
+        final = entries[np.uint64(position - 1)]
+        start, end = place_of_bin(index, entry["offset"]), place_of_bin(index, final["offset"] + final["stored"])
+        if start == end or not (entry["bound"] == SINGLE_BINS or allowed[np.uint32(entry["feature"])]):
+            continue
+        at, score = kept + BIN_BYTES * start, np.inf
+        if entry["bound"] == SINGLE_BINS and len(units) == 1:
+            score = score_bound(single_bin_fraction(at, end - start, terms), terms)
+        elif entry["bound"] != UNBOUNDED and len(units) == 1:
+            # The missing values, and the default bin of a sparse feature, can each go to either side.
+            present, missing = end - start, (0, 0)
+            if entry["present"] < entry["stored"]:
+                present = place_of_bin(index, entry["offset"] + entry["present"]) - start
+                if present < end - start:
+                    missing = load_pair(at + BIN_BYTES * present)
+            extra = missing
+            if entry["bound"] == ALL_STORED:
+                missing = 0, 0
+            else:
+                stored_g, stored_h = sum_bins(at, end - start)
+                extra = g - stored_g, h - stored_h
+            fraction = np.uint64(0)
+            for with_missing in range(1 + ((missing[0] | missing[1]) != 0)):
+                before = missing if with_missing else (0, 0)
+                fraction = max(fraction, threshold_fraction(at, present, before, extra, terms))
+            score = score_bound(fraction, terms)
+        bounded[np.uint64(listed)]["score"], bounded[np.uint64(listed)]["entry"] = score, leader
+        if highest < score < np.inf:
+            best, highest = listed, score
+        listed += 1
+    bounded[0]["score"], bounded[0]["entry"] = highest, bounded[best]["entry"]
+    bounded[best]["score"] = -np.inf
+    return listed
+
+
+@device_function
+def _expand_column(
+    kept: np.ndarray, start: int, index: int, first: int, last: int, lines: np.ndarray, target: np.ndarray
+) -> None:
+    """Copy the lines of the bins `first` to `last`, with zeros for those that `kept` leaves out."""
+    count, total = list_lines(index, first, last, lines), ((last + 3) >> 2) - (first >> 2)
+    for output in range(len(kept)):
+        source = address(kept) + output * kept.strides[0] + BIN_BYTES * (start & -LINE_BINS)
+        expand(source, lines, count, total, address(target) + output * target.strides[0])
+
+
+@device_function
+def _insert_default(bins: np.ndarray, start: int, stored: int, default: int, split: np.ndarray) -> None:
+    """A sparse feature's default bin holds what its other bins do not."""
     for output in range(len(bins)):
+        at = address(bins) + output * bins.strides[0] + BIN_BYTES * start
+        g, h = split[SUMS + 2 * output], split[SUMS + 2 * output + 1]
+        for position in range(stored - 1, -1, -1):
+            pair = load_pair(at + BIN_BYTES * position)
+            g, h = g - pair[0], h - pair[1]
+            _set_bin(at, position + (position >= default), pair[0], pair[1])
+        _set_bin(at, default, g, h)
+
+
+@formula
+def _set_bin(histogram: int, position: int, g: int, h: int) -> None:
+    store_word(histogram + BIN_BYTES * position, g)
+    store_word(histogram + BIN_BYTES * position + 8, h)
+
+
+@device_function
+def _unbundle(codes: np.ndarray, count: int, stride: int, radix: int, bins: np.ndarray) -> None:
+    """Take a feature's bins out of a bundle's first `count` codes, which it folds to the first `stride * radix`.
+
+    That removes the features of larger strides, and so leaves less to do for those of smaller ones.
+    """
+    for output in range(len(codes)):
+        at, size = address(codes) + output * codes.strides[0], stride * radix
+        for start in range(size, count, size):
+            for code in range(size):
+                add_to_bin(at, code, load_pair(at + BIN_BYTES * (start + code)))
         for digit in range(radix):
-            g = h = 0
-            for run in range(start + digit * stride, start + span, stride * radix):
-                for code in range(np.uint64(run), np.uint64(run + stride)):
-                    g += bins[output, code, 0]
-                    h += bins[output, code, 1]
-            unbundled[output, digit, 0], unbundled[output, digit, 1] = g, h
+            g, h = sum_bins(at + BIN_BYTES * digit * stride, stride)
+            _set_bin(address(bins) + output * bins.strides[0], digit, g, h)
 
 
 @device_function
 def _record_categories(
-    split: np.ndarray, sides: np.ndarray, winner: int, listed: int, single: bool, order: np.ndarray, count: int
+    split: np.ndarray, sides: np.ndarray, winner: int, listed: int, by_runs: bool, runs: np.ndarray
 ) -> None:
-    codes = split[codes_start(len(sides)) :]
-    from_tail = not single and winner >= listed // 2
-    if single:
-        split[POSITION], split[DEFAULT_LEFT], codes[0] = 1, winner % 2 == 0, winner // 2
-    else:
-        split[POSITION], split[DEFAULT_LEFT] = winner % (listed // 2) + 1, not from_tail
+    codes, longest = codes_start(len(sides)), listed // 2
+    from_tail = by_runs and winner >= longest
+    if by_runs:
+        split[POSITION], split[DEFAULT_LEFT] = winner - from_tail * longest + 1, not from_tail
         for rank in range(split[POSITION]):
-            codes[rank] = order[count - 1 - rank if from_tail else rank]
+            split[codes + rank] = runs[from_tail * longest + rank]
+    else:
+        split[POSITION], split[DEFAULT_LEFT], split[codes] = 1, winner & 1 == 0, winner >> 1
     split[CODES_GO_LEFT] = from_tail
     _record_left_sums(split, sides, winner, from_tail)
 
@@ -219,121 +333,25 @@ def _record_left_sums(split: np.ndarray, sides: np.ndarray, winner: int, is_left
 
 
 @formula
-def list_thresholds(
-    bins: np.ndarray, start: int, count: int, split: np.ndarray, sides: np.ndarray, skip_empty: bool
-) -> tuple[int, int]:
-    """List the left sides. Returns their number, and how many of them come from the upward scan.
+def list_thresholds(bins: np.ndarray, start: int, count: int, split: np.ndarray, sides: np.ndarray) -> int:
+    """List the left sides, and return their number.
 
     First come the cuts above each bin, upwards, with missing values right. Then, if any are missing, come the cuts
-    below each, downwards, with missing values left. An empty bin only repeats a candidate. Skipping those, which needs
-    a single output, pays where most are empty.
+    below each, downwards, with missing values left.
     """
-    any_missing, ascending = False, np.uint64(count)
+    any_missing, final = False, np.uint64(count - 1)
     for output in range(len(sides)):
-        g = h = 0
-        pairs, side_g, side_h = bins[output, start:].flat, sides[output, 0], sides[output, 1]
-        if skip_empty:
-            ascending = np.uint64(0)
-            for position in range(np.uint64(count)):
-                bin_g, bin_h = pairs[position + position], pairs[position + position + np.uint64(1)]
-                side_g[ascending], side_h[ascending] = g, h = g + bin_g, h + bin_h
-                ascending += np.uint64((bin_g | bin_h) != 0)
-        else:
-            done = count // SUM_LANES * SUM_LANES
-            if done:
-                prefix_sum_pairs(address(bins[output, start:]), address(side_g), address(side_h), count // SUM_LANES)
-                g, h = side_g[done - 1], side_h[done - 1]
-            for position in range(np.uint64(done), np.uint64(count)):
-                bin_g, bin_h = pairs[position + position], pairs[position + position + np.uint64(1)]
-                side_g[position], side_h[position] = g, h = g + bin_g, h + bin_h
-        any_missing |= g != split[SUMS + 2 * output] or h != split[SUMS + 2 * output + 1]
-    occupied = signed(ascending)
-    if not (any_missing and occupied):
-        return occupied, occupied
-    for output in range(len(sides)):
-        for part in range(2):
-            side = sides[output, part]
-            missing, descending = split[SUMS + 2 * output + part] - side[occupied - 1], side[occupied:]
-            for rank in range(np.uint64(occupied - 1)):
-                descending[rank] = side[np.uint64(occupied - 2) - rank] + missing
-            descending[occupied - 1] = missing
-    return 2 * occupied, occupied
-
-
-@formula
-def bins_going_left(bins: np.ndarray, start: int, winner: int, ascending: int, skip_empty: bool) -> int:
-    """The cut that a candidate of `list_thresholds` stands for."""
-    rank, position = winner if winner < ascending else 2 * ascending - 1 - winner, -1
-    while rank >= 0:
-        position += 1
-        rank -= not skip_empty or (bins[0, start + position, 0] | bins[0, start + position, 1]) != 0
-    return position + (winner < ascending)
-
-
-@formula
-def present_hessian(bins: np.ndarray, start: int, count: int) -> int:
-    """An upper bound on the hessian of the side without the missing values, for a single output."""
-    pairs, total = bins[0, start:].flat, 0
-    # Reading every other entry would compile to a slow gather, so the gradients are read too and count for nothing.
-    for i in range(np.uint64(2 * count)):
-        total += max(pairs[i], 0) & -signed(i & np.uint64(1))
-    return total
-
-
-@device_function
-def list_single_categories(bins: np.ndarray, start: int, count: int, split: np.ndarray, sides: np.ndarray) -> int:
-    """The right sides: each category alone, then with the missing values."""
-    for output in range(len(sides)):
-        for part in range(2):
-            missing = split[SUMS + 2 * output + part]
-            for code in range(count):
-                missing -= bins[output, start + code, part]
-            for code in range(count):
-                sides[output, part, 2 * code] = bins[output, start + code, part]
-                sides[output, part, 2 * code + 1] = bins[output, start + code, part] + missing
-    return 2 * count
-
-
-@device_function
-def sort_categories(
-    bins: np.ndarray,
-    start: int,
-    count: int,
-    split: np.ndarray,
-    units: np.ndarray,
-    penalty: Penalty,
-    keys: np.ndarray,
-    orders: np.ndarray,
-) -> None:
-    """By weight or, for vector leaves, by the product of their weights with the node's."""
-    for code in range(np.uint64(count)):
-        keys[code] = 0.0
-    for output in range(len(units)):
-        g_unit, h_unit = units[output, 0], units[output, 1]
-        direction = 1.0
-        if len(units) > 1:
-            g, h = split[SUMS + 2 * output] * g_unit, split[SUMS + 2 * output + 1] * h_unit
-            direction = leaf_weight(g, h, penalty, -np.inf, np.inf)
-        pairs = bins[output, start:].flat
-        for code in range(np.uint64(count)):
-            g, h = pairs[code + code] * g_unit, pairs[code + code + np.uint64(1)] * h_unit
-            keys[code] += direction * leaf_weight(g, h, penalty, -np.inf, np.inf)
-    stable_argsort(keys, count, orders)
-
-
-@device_function
-def list_category_runs(
-    bins: np.ndarray, start: int, count: int, order: np.ndarray, longest: int, sides: np.ndarray
-) -> int:
-    """The first 1 to `longest` sorted categories as right sides, then the last ones as left sides."""
-    for output in range(len(sides)):
-        for part in range(2):
-            head = tail = 0
-            for rank in range(longest):
-                head += bins[output, start + order[rank], part]
-                tail += bins[output, start + order[count - 1 - rank], part]
-                sides[output, part, rank], sides[output, part, longest + rank] = head, tail
-    return 2 * longest
+        side_g, side_h = sides[output, 0], sides[output, 1]
+        at = address(bins) + output * bins.strides[0] + BIN_BYTES * start
+        prefix_sum_pairs(at, address(side_g), address(side_h), (count + SUM_LANES - 1) // SUM_LANES)
+        any_missing |= side_g[final] != split[SUMS + 2 * output] or side_h[final] != split[SUMS + 2 * output + 1]
+    for part in range(2 * len(sides) if any_missing else 0):
+        side = sides[part >> 1, part & 1]
+        missing = split[SUMS + part] - side[final]
+        for rank in range(final):
+            side[np.uint64(count) + rank] = side[final - np.uint64(1) - rank] + missing
+        side[np.uint64(count) + final] = missing
+    return count << any_missing
 
 
 @formula

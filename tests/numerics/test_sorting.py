@@ -5,6 +5,7 @@ import pytest
 
 from distboost.jit import kernel
 from distboost.numerics.sorting import (
+    argsort_smallest,
     descending_key,
     grouped_key,
     key_group,
@@ -57,16 +58,28 @@ def test_splitters_cut_the_shards_values_into_near_equal_ranges():
     assert splitters([regular_sample(shards[:, :0])], 4).shape == (3, 3)
 
 
-@kernel
-def argsort(keys, count, orders):
-    stable_argsort(keys, count, orders)
+argsort, smallest = kernel(stable_argsort), kernel(argsort_smallest)
 
 
 @pytest.mark.parametrize("distinct", [1, 3, 1000])
 def test_the_stable_order_is_numpys(distinct):
     rng = np.random.default_rng(distinct)
-    for count in [*range(40), 1025]:
-        keys = (rng.integers(0, distinct, count + 2) - distinct // 2).astype(float)
-        with guarded((2, count), np.uint32) as orders:
+    for count in [*range(40), 191, 192, 193, 1025]:
+        keys = (rng.integers(0, distinct, count + 8) - distinct // 2).astype(float)
+        with guarded((2, count + 8), np.uint32) as orders:
             argsort(keys, count, orders)
-        np.testing.assert_array_equal(orders[0], np.argsort(keys[:count], kind="stable"))
+        assert orders[0, :count].tolist() == np.argsort(keys[:count], kind="stable").tolist()
+
+
+@pytest.mark.parametrize("distinct", [1, 3, 100_000])
+@pytest.mark.parametrize("wanted", [1, 5, 63, 300])
+def test_the_smallest_keys_are_the_first_of_the_stable_order(distinct, wanted):
+    rng = np.random.default_rng(distinct)
+    for count in (0, 1, 3 * wanted, 3 * wanted + 1, 5000):
+        drawn = rng.integers(0, distinct, count + 8).astype(float)
+        in_one_group = np.where(np.arange(count + 8) % (2 * wanted), drawn, -1 - drawn)
+        for keys in (drawn, np.sort(drawn), np.sort(drawn)[::-1].copy(), in_one_group):
+            with guarded((3, count + 8), np.uint32) as orders, guarded(count + 8, float) as spare:
+                given = smallest(keys, count, wanted, spare, orders)
+            assert given >= min(wanted, count)
+            assert orders[0, :given].tolist() == np.argsort(keys[:count], kind="stable")[:given].tolist()

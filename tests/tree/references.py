@@ -10,6 +10,7 @@ import distboost as db
 from distboost.data.binned import BYTE, SPARSE, WIDE
 from distboost.distributed.cluster import Cluster
 from distboost.distributed.loading import DatasetCache
+from distboost.tree.occupancy import WORD_BINS, mark_words
 
 ROWS = 5000
 KINDS = ["bytes", "many columns", "bundled", "wide", "sparse", "categories"]
@@ -45,6 +46,11 @@ def binned_rows(kind):
         x,
         np.stack([np.searchsorted(own, column, "right") for own, column in zip(edges, x.T, strict=True)], 1),
     )
+
+
+def marked_lines(histogram):
+    marks = histogram[WORD_BINS * mark_words(len(histogram)) :]
+    return np.unpackbits(marks.view(np.uint8), bitorder="little").astype(bool)
 
 
 def draw_gradients(rows=ROWS):

@@ -1,12 +1,16 @@
+import itertools
+
 import numpy as np
 import pytest
 
-from distboost.data.binned import BYTE, BYTE_CODES, SPARSE
+from distboost.data.binned import BYTE_CODES, SPARSE
 from distboost.jit import kernel
 from distboost.tree.fixed_point import PACKED_RUN
-from distboost.tree.histogram import PACKED_BINS, build_histogram, make_layout
+from distboost.tree.histogram import SCRATCH_WORDS, build_histogram
+from distboost.tree.layout import make_layout
+from distboost.tree.occupancy import LINE_BINS, histogram_rows, mark_all
 from tests.guards import guarded
-from tests.tree.references import KINDS, ROWS, binned_rows, draw_gradients, in_fixed_point
+from tests.tree.references import KINDS, ROWS, binned_rows, draw_gradients, in_fixed_point, marked_lines
 
 pytestmark = pytest.mark.kernel
 
@@ -20,39 +24,61 @@ ROW_SETS = {
 }
 
 
-def feature_histogram(histogram, layout, binned, feature):
-    """One feature's bins, out of the column that it may share."""
-    bundling, start = binned.bundling, layout.offset[feature]
-    if bundling.store[feature] != BYTE:
-        count = np.diff(binned.cuts.starts)[feature] if bundling.store[feature] == SPARSE else bundling.radix[feature]
-        return histogram[start : start + count]
-    own = np.zeros((bundling.radix[feature], 2), np.int64)
-    np.add.at(own, np.arange(BYTE_CODES) // bundling.stride[feature] % len(own), histogram[start : start + BYTE_CODES])
-    return own
+def feature_histogram(histogram, entry, binned):
+    """One feature's stored bins, out of the column that it may share, and their numbers."""
+    bundling, feature = binned.bundling, entry["feature"]
+    numbers, stored = np.arange(bundling.radix[feature]), histogram[entry["offset"] :][: entry["stored"]]
+    if bundling.store[feature] == SPARSE:
+        return stored, np.delete(numbers, bundling.default[feature])
+    own = np.zeros((len(numbers), 2), np.int64)
+    np.add.at(own, np.arange(len(stored)) // bundling.stride[feature] % len(own), stored)
+    return own, numbers
+
+
+def build_all(binned, layout, rows, packed=False, scratch=None, pairs=None):
+    histogram = np.zeros((histogram_rows(layout.slices[-1]), 2), np.int64)
+    scratch = np.zeros(SCRATCH_WORDS, np.int64) if scratch is None else scratch
+    pairs, rows = draw_gradients() if pairs is None else pairs, rows.astype(np.uint32)
+    build(binned.bins, layout, 0, layout.slices[-1], rows, pairs.ravel(), UNITS, packed, scratch, histogram, True)
+    return histogram
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("rows", ROW_SETS.values(), ids=ROW_SETS)
 @pytest.mark.parametrize("packed", [False, True])
-@pytest.mark.parametrize("every", [1, 2])
-def test_each_bin_has_the_sums_of_its_rows(kind, rows, packed, every):
+@pytest.mark.parametrize("every, searchers", [(1, 1), (2, 1), (1, 3)])
+def test_each_bin_of_a_slice_has_the_sums_of_its_rows(kind, rows, packed, every, searchers):
     binned, _, bins = binned_rows(kind)
     pairs, in_tree = draw_gradients(), np.arange(bins.shape[1]) % every == 0
-    layout, fixed = (
-        make_layout(binned.cuts, binned.bundling, in_tree, 1),
-        in_fixed_point(pairs[rows], UNITS).reshape(-1, 2),
-    )
-    with guarded((layout.slices[-1], 2), np.int64, fill=77) as histogram, guarded(PACKED_BINS, np.int64) as scratch:
-        sums = [
-            build(binned.bins, layout, part, pairs.ravel(), UNITS, packed, scratch, histogram, clear)
-            for part, clear in zip(np.split(rows.astype(np.uint32), [len(rows) * 9 // 10]), [True, False], strict=True)
-        ]
-    assert np.sum(sums, axis=0).tolist() == fixed.sum(axis=0).tolist()
-    assert not scratch.any()
-    for feature in np.flatnonzero(in_tree):
-        found = feature_histogram(histogram, layout, binned, feature)
-        expected = [fixed[bins[rows, feature] == index].sum(axis=0) for index in range(len(found))]
-        np.testing.assert_array_equal(found, expected)
+    layout = make_layout(binned.cuts, binned.bundling, in_tree, searchers)
+    fixed, size = in_fixed_point(pairs[rows], UNITS).reshape(-1, 2), layout.slices[-1]
+    assert sorted(layout.entries["feature"]) == np.flatnonzero(in_tree).tolist()
+    for searcher in range(searchers):
+        own = layout.slices[searcher : searcher + 2]
+        with guarded((histogram_rows(size), 2), np.int64, 77) as histogram, guarded(SCRATCH_WORDS, np.int64) as scratch:
+            mark_all(histogram)
+            parts = np.split(rows.astype(np.uint32), [len(rows) * 9 // 10])
+            sums = [
+                build(binned.bins, layout, *own, part, pairs.ravel(), UNITS, packed, scratch, histogram, clear)
+                for part, clear in zip(parts, [True, False], strict=True)
+            ]
+        assert np.sum(sums, axis=0).tolist() == fixed.sum(axis=0).tolist()
+        assert not histogram[:size][~marked_lines(histogram).repeat(LINE_BINS)[:size]].any()
+        for entry in layout.entries[slice(*layout.first_entries[searcher : searcher + 2])]:
+            found, numbers = feature_histogram(histogram, entry, binned)
+            expected = np.zeros((binned.bundling.radix[entry["feature"]], 2), np.int64)
+            np.add.at(expected, bins[rows, entry["feature"]], fixed)
+            np.testing.assert_array_equal(found, expected[numbers])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_node_marks_no_more_than_its_parent_and_a_small_one_only_its_own_lines(kind):
+    binned, _, bins = binned_rows(kind)
+    layout = make_layout(binned.cuts, binned.bundling, np.ones(bins.shape[1], bool), 1)
+    marks = [marked_lines(build_all(binned, layout, np.arange(rows))) for rows in (0, 3, 96, 97, 400, ROWS)]
+    assert all((child <= parent).all() for child, parent in itertools.pairwise(marks))
+    assert not marks[0].any()
+    assert marks[1].sum() <= 3 * bins.shape[1]
 
 
 @pytest.mark.parametrize("packed, rows, taken", [(True, 600, True), (True, 599, False), (False, 600, False)])
@@ -60,19 +86,8 @@ def test_packed_sums_are_used_for_enough_rows_of_packed_gradients(packed, rows, 
     """A number left in the packed sums reaches the histogram only if they are used."""
     binned, _, bins = binned_rows("bytes")
     layout = make_layout(binned.cuts, binned.bundling, np.ones(bins.shape[1], bool), 1)
-    histogram, scratch = np.zeros((layout.slices[-1], 2), np.int64), np.ones(PACKED_BINS, np.int64)
-    build(
-        binned.bins,
-        layout,
-        np.arange(rows, dtype=np.uint32),
-        np.zeros(2 * ROWS, np.float32),
-        UNITS,
-        packed,
-        scratch,
-        histogram,
-        True,
-    )
-    assert histogram.any() == taken
+    scratch, pairs = np.ones(SCRATCH_WORDS, np.int64), np.zeros((ROWS, 2), np.float32)
+    assert build_all(binned, layout, np.arange(rows), packed, scratch, pairs)[:BYTE_CODES].any() == taken
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -82,4 +97,4 @@ def test_the_slices_divide_a_histogram_between_whole_columns(kind, searchers):
     layout = make_layout(binned.cuts, binned.bundling, np.ones(bins.shape[1], bool), searchers)
     assert len(layout.slices) == searchers + 1
     assert (np.diff(layout.slices) >= 0).all()
-    assert set(layout.slices) <= {*layout.offset, layout.slices[-1]}
+    assert set(layout.slices) <= {*layout.entries["offset"], layout.slices[-1]}

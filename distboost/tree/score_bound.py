@@ -1,0 +1,160 @@
+"""An upper bound on the score of a feature's splits, which takes one short pass over its bins.
+
+Only features whose bound reaches the best score so far are searched in full, so the bound changes the work and never
+the split. It is the score without the L1 penalty, clipping or constraints, which can only lower it. With `left` and
+`right` the sides' hessians plus lambda, S their sum and G the node's gradient, that score is
+
+    G * G / S + S * D * D / (left * right),   where D = the left side's gradient - left * G / S
+
+and only the last fraction depends on the split. It is computed on the fixed-point sums, eight splits at a time. The
+three margins cover all rounding, here and in the full search.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from distboost.jit import cgutils, formula, signed
+from distboost.numerics.llvm import INT32, INT64, broadcast, intrinsic, shuffle
+from distboost.numerics.simd import SUM_LANES, SUMS, running_sums, split_pairs
+from distboost.tree.gain import Penalty
+
+_SCORE_MARGIN, _HESSIAN_MARGIN, _GRADIENT_MARGIN = 1 + 1e-11, 1 - 1e-14, 2e-18
+_INFINITY_BITS = np.uint64(0x7FF << 52)
+_REALS = ir.VectorType(ir.DoubleType(), SUM_LANES)
+
+
+class NodeTerms(NamedTuple):
+    """What the bounds of all features share in one node, in fixed-point units."""
+
+    least: int  # hessian that a side may have
+    room: int  # how much more than that it may have
+    shift: float  # `least` plus lambda
+    mean: float  # G / S
+    total: float  # S, less the margin
+    slack: float  # added to D * D
+    constant: float  # the score is `constant + factor * fraction`
+    factor: float
+
+
+@formula
+def node_terms(g: int, h: int, g_unit: float, h_unit: float, penalty: Penalty) -> NodeTerms:
+    least = max(1, signed(penalty.min_child_weight / h_unit * _HESSIAN_MARGIN))
+    reg_lambda, scale = penalty.reg_lambda / h_unit, g_unit * g_unit / h_unit * _SCORE_MARGIN
+    total, square = h + 2 * reg_lambda, float(g) * g
+    margins = total * _HESSIAN_MARGIN, square * _GRADIENT_MARGIN
+    room = max(h - 2 * least, 0)
+    return NodeTerms(
+        least, room, least + reg_lambda, g / total, margins[0], margins[1], scale * square / total, scale * total
+    )
+
+
+@formula
+def score_bound(fraction_bits: np.uint64, terms: NodeTerms) -> float:
+    """A fraction that rounding has made negative or NaN has the largest bits, and bounds nothing."""
+    if fraction_bits >= _INFINITY_BITS:
+        return np.inf
+    return terms.constant + terms.factor * np.uint64(fraction_bits).view(np.float64)
+
+
+def _for_blocks(builder: Any, at: Any, count: Any, body: Callable[[Any, Any], None]) -> None:
+    """`body(first four pairs, next four)` for `count` int64 pairs. The last block ends in at least one zero."""
+    source, blocks = builder.inttoptr(at, SUMS.as_pointer()), builder.lshr(count, INT64(3))
+
+    def load(block: Any, half: int) -> Any:
+        return builder.load(builder.gep(source, [builder.add(builder.shl(block, INT64(1)), INT64(half))]), align=8)
+
+    with cgutils.for_range(builder, blocks) as block:
+        body(load(block.index, 0), load(block.index, 1))
+    left = broadcast(builder, builder.and_(count, INT64(SUM_LANES - 1)), SUM_LANES)
+    wanted = [builder.icmp_signed("<", SUMS([4 * half + lane // 2 for lane in range(8)]), left) for half in range(2)]
+    body(*(builder.select(wanted[half], load(blocks, half), SUMS(None)) for half in range(2)))
+
+
+class _Fractions:
+    """Emits the code that keeps the largest fraction of the sides that it is shown."""
+
+    def __init__(self, builder: Any, terms: Any) -> None:
+        self._builder, self._largest = builder, cgutils.alloca_once_value(builder, SUMS(None))
+        self.terms = NodeTerms(*(broadcast(builder, term, SUM_LANES) for term in cgutils.unpack_tuple(builder, terms)))
+
+    def add(self, g: Any, excess: Any) -> None:
+        """`excess` is the side's hessian minus the least one."""
+        builder, terms = self._builder, self.terms
+        kind = ir.FunctionType(_REALS, [_REALS] * 3)
+        multiply_add = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{SUM_LANES}f64")
+        left = builder.fadd(builder.sitofp(excess, _REALS), terms.shift)
+        gap = builder.call(multiply_add, [builder.fneg(left), terms.mean, builder.sitofp(g, _REALS)])
+        square = builder.call(multiply_add, [gap, gap, terms.slack])
+        bits = builder.bitcast(builder.fdiv(square, builder.fmul(left, builder.fsub(terms.total, left))), SUMS)
+        before = builder.load(self._largest)
+        larger = builder.select(builder.icmp_unsigned(">", bits, before), bits, before)
+        builder.store(builder.select(builder.icmp_unsigned("<=", excess, terms.room), larger, before), self._largest)
+
+    def largest(self) -> Any:
+        builder, kind = self._builder, ir.FunctionType(INT64, [SUMS])
+        reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.umax.v{SUM_LANES}i64")
+        return builder.call(reduce, [builder.load(self._largest)])
+
+
+@intrinsic
+def threshold_fraction(_: Any, at: Any, count: Any, start: Any, extra: Any, terms: Any) -> Any:
+    """The bits of the largest fraction of `start` plus the first few of `count` bins, with and without `extra`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        fractions = _Fractions(builder, args[4])
+        start_g, start_h = (broadcast(builder, part, SUM_LANES) for part in cgutils.unpack_tuple(builder, args[2]))
+        extra_g, extra_h = cgutils.unpack_tuple(builder, args[3])
+        first = shuffle(builder, start_g, builder.sub(start_h, fractions.terms.least), [0, SUM_LANES] * 4)
+        carry = cgutils.alloca_once_value(builder, first)
+        has_extra = builder.icmp_signed("!=", builder.or_(extra_g, extra_h), INT64(0))
+        extras = [broadcast(builder, part, SUM_LANES) for part in (extra_g, extra_h)]
+
+        def body(low: Any, high: Any) -> None:
+            sums = running_sums(builder, low, high, carry)
+            fractions.add(*sums)
+            with builder.if_then(has_extra):
+                fractions.add(*map(builder.add, sums, extras))
+
+        _for_blocks(builder, args[0], args[1], body)
+        return fractions.largest()
+
+    pair = types.UniTuple(types.int64, 2)
+    return types.uint64(types.int64, types.int64, pair, pair, terms), generate
+
+
+@intrinsic
+def single_bin_fraction(_: Any, at: Any, count: Any, terms: Any) -> Any:
+    """The bits of the largest fraction of one bin against all other rows."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        fractions = _Fractions(builder, args[2])
+
+        def body(low: Any, high: Any) -> None:
+            g, h = split_pairs(builder, low, high)
+            fractions.add(g, builder.sub(h, fractions.terms.least))
+
+        _for_blocks(builder, args[0], args[1], body)
+        return fractions.largest()
+
+    return types.uint64(types.int64, types.int64, terms), generate
+
+
+@intrinsic
+def sum_bins(_: Any, at: Any, count: Any) -> Any:
+    """The sums of the gradients and of the hessians in `count` bins."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total = cgutils.alloca_once_value(builder, SUMS(None))
+        add = builder.add
+        _for_blocks(builder, *args, lambda low, high: builder.store(add(builder.load(total), add(low, high)), total))
+        sums = builder.load(total)
+        for half in (4, 2):
+            sums = add(*(shuffle(builder, sums, sums, range(start, start + half)) for start in (0, half)))
+        parts = [builder.extract_element(sums, INT32(part)) for part in range(2)]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(types.int64, 2)(types.int64, types.int64), generate
