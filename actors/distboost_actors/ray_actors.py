@@ -6,7 +6,6 @@ An empty slot is an actor that Ray has not placed yet, which is also the autosca
 import contextlib
 import math
 import os
-import signal
 import time
 import uuid
 from collections.abc import Collection, Iterator, Sequence
@@ -19,38 +18,22 @@ from ray.exceptions import GetTimeoutError, OutOfMemoryError, RayError, RayTaskE
 
 from distboost_actors import interrupts, ray_internals, ray_objects
 from distboost_actors.group import Member, Offer, StartError
-from distboost_actors.handshake import Address, Credentials, listen
 from distboost_actors.launcher import Launcher, WorkerHandle
-from distboost_actors.machine import thread_limits
 from distboost_actors.ray_placement import Slot, reserve
 from distboost_actors.ray_session import Session
+from distboost_actors.ray_worker import DistboostWorker
 from distboost_actors.remote_group import RemoteGroup
 from distboost_actors.settings import GroupSettings
 from distboost_actors.sizing import ResourcePlan, plan_resources, worker_demand
 from distboost_actors.supervisor import STARTUP_GRACE_SECONDS
-from distboost_actors.worker_main import run_worker
 
 _START_ATTEMPTS = 3
-# Ray reports an actor that exits by itself as a failure, so a worker waits this long for Ray to kill it.
-_EXIT_DELAY_SECONDS = 5
 _OBSERVE_SECONDS = 1  # between questions to Ray's head
 _HEAD_ANSWER_SECONDS = 10
 _SAVING_SHARE = 1 / 3  # of the time that Ray leaves a driver without its head, this much is kept for saving
 _NEW_NODE_SECONDS = 2  # for waiting actors to take a new node, before its room is offered
 _AVOID_SECONDS = 60  # for a node that was cut off from others
 _REBUILD_SECONDS = 3  # without progress in rebuilding objects, before a worker gives up its CPUs
-
-
-@ray.remote
-class DistboostWorker:
-    def listen(self, ports: range | None) -> tuple[Address, int, str]:
-        self._listener = listen(ray.util.get_node_ip_address(), ports)
-        return self._listener.getsockname()[:2], os.getpid(), ray.get_runtime_context().get_node_id()
-
-    def serve(self, credentials: Credentials, threads: int, settings: GroupSettings) -> None:
-        # Ray's handler raises SystemExit, which would look like an error in the running call, not a lost worker.
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        run_worker(self._listener, credentials, threads, settings, exit_delay=_EXIT_DELAY_SECONDS)
 
 
 def start_group(settings: GroupSettings) -> RemoteGroup:
@@ -102,12 +85,11 @@ class RayLauncher(Launcher):
         serial, own, node = next(self._serials), self._reservation.slots[slot], self._reservation.nodes.pop(slot, None)
         options = own.options(node) | {
             "name": f"{self._name}-rank-{slot}" + (f".{serial}" if serial != slot else ""),
-            "runtime_env": {"env_vars": thread_limits(own.threads)},
         }
         if self._avoided and own.strategy == "SPREAD" and not node:
             options["label_selector"] = {"ray.io/node-id": f"!in({','.join(self._avoided)})"}
         with self._using_ray():
-            actor = DistboostWorker.options(**options).remote()  # type: ignore[attr-defined]
+            actor = DistboostWorker.options(**options).remote(own.threads)  # type: ignore[attr-defined]
             reply = actor.listen.remote(self.settings.ports)
         self._pending[slot] = _PendingActor(serial, actor, reply, bool(node) or not own.demand, attempt)
 
@@ -204,7 +186,7 @@ class RayLauncher(Launcher):
             self.launch(slot, pending.attempt + 1)  # it was killed as it started, or its node was lost
             return None
         threads = self._reservation.slots[slot].threads
-        serving = pending.actor.serve.remote(self.credentials, threads, self.settings)
+        serving = pending.actor.serve.remote(self.credentials, self.settings)
         del self._pending[slot]
         member = Member(slot, pending.serial, threads, address, pid, node)
         return _ActorHandle(member, pending.actor, serving, self._session)
