@@ -38,7 +38,8 @@ def to_numbers(array: pa.Array, name: str, options: FileOptions, expected: str |
     `expected` is what `quantity` must say of its values.
     """
     if array.type in _PLAIN and expected in (None, "number"):
-        return array.to_numpy(zero_copy_only=False)
+        # `to_numpy` imports pandas, which takes a new worker 0.2 s.
+        return array.to_numpy(zero_copy_only=False) if array.null_count else np.from_dlpack(array)
     if array.null_count == len(array):
         return np.full(len(array), np.nan, np.float32)
     if pa.types.is_dictionary(array.type):
