@@ -16,6 +16,8 @@ from distboost.data.sources.header import Header, Origin, batch_without_columns,
 from distboost.data.spec import DataSpec
 from distboost.errors import DataError
 
+_TRANSPOSED_CELLS = 1 << 15
+
 
 @dataclass(frozen=True)
 class MemoryFragment:
@@ -103,19 +105,38 @@ def to_arrow(data: Any) -> pa.Table:
         if is_instance(data, "pandas", "DataFrame", "Series"):
             frame = data.to_frame() if data.ndim == 1 else data
             names = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
-            return pa.table([_from_pandas(series) for _, series in frame.items()], names=names)
+            return pa.table(_columns_of(frame), names=names)
         return pa.table(data.collect() if is_instance(data, "polars", "LazyFrame") else data)
     except (pa.ArrowException, TypeError) as error:
         raise DataError(f"The {type(data).__name__} cannot be read as a table: {error}") from None
 
 
+def _columns_of(frame: Any) -> list[pa.Array]:
+    types = set(frame.dtypes)
+    if len(types) == 1 and _is_plain(*types) and not frame.iloc[:, 0].to_numpy().flags.c_contiguous:
+        return list(map(pa.array, _transposed(frame.to_numpy())))  # it wraps an array of rows
+    return [_from_pandas(series) for _, series in frame.items()]
+
+
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
+
+
+def _transposed(values: np.ndarray) -> np.ndarray:
+    """A few rows at a time, which stay in the cache. A column at a time would read all the memory for each."""
+    columns, step = np.empty(values.shape[::-1], values.dtype), max(_TRANSPOSED_CELLS // values.shape[1], 64)
+    for start in range(0, len(values), step):
+        columns[:, start : start + step] = values[start : start + step].T
+    return columns
+
+
 def _from_pandas(series: Any) -> pa.Array:
+    if _is_plain(series.dtype):
+        return pa.array(series.to_numpy())  # NaN needs no turning into null, so this copies nothing
     if hasattr(series, "sparse"):
         if series.dtype.subtype.kind in "biuf" and isinstance(series.dtype.fill_value, numbers.Number | np.bool_):
             return _run_end_encoded(series.array)
-        series = series.sparse.to_dense()
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind == "f":
-        return pa.array(series.to_numpy())  # NaN needs no turning into null, so this copies nothing
+        return _from_pandas(series.sparse.to_dense())
     if series.dtype.name.startswith("period"):
         series = series.dt.to_timestamp()
     if series.dtype == "category" and series.cat.categories.dtype.name.startswith(("interval", "period")):

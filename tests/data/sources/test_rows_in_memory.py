@@ -189,3 +189,11 @@ def test_a_base_margin_of_several_outputs_keeps_its_shape():
             DMatrix(np.eye(3), base_margin=given).get_base_margin(),
             xgboost.DMatrix(np.eye(3), base_margin=given).get_base_margin(),
         )
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((9001, 7), np.float32), ((130, 600), np.int16), ((5, 2), np.uint64)])
+def test_a_frame_around_an_array_of_rows_reads_as_a_frame_of_columns(shape, dtype):
+    x = np.random.default_rng(0).uniform(0, 100, shape).astype(dtype)
+    assert_same_rows(
+        read(DMatrix(pd.DataFrame(x, copy=False))), read(DMatrix(pd.DataFrame(dict(enumerate(x.T.copy())))))
+    )
