@@ -1,11 +1,14 @@
 """The command: `python -m benchmarks --help`."""
 
+import compileall
 import os
 import traceback
 from pathlib import Path
 
 import click
 
+import distboost
+import distboost_actors
 from benchmarks.chart import draw_chart
 from benchmarks.measure import run_fresh
 from benchmarks.results import Results
@@ -44,6 +47,8 @@ def main(suites, quick, names, only, repeats, scale, seed, threads, output, list
     results = Results(output, scale, threads, seed)
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+    for package in (distboost, distboost_actors):
+        compileall.compile_dir(package.__path__[0], quiet=2)  # as pip has done for the peers
     failures = [] if report else [name for choice in chosen for name in _run_case(*choice, repeats, results)]
     tables = markdown(results)
     output.with_suffix(".md").write_text(tables)

@@ -6,6 +6,7 @@ import time
 import numpy as np
 
 from benchmarks.datasets import QUERY_ROWS
+from benchmarks.generators import documents, sparse_one_hot, tf_idf
 
 OURS = "distboost"
 PEERS = ("xgboost", "lightgbm", "lightgbm-quantized")
@@ -143,6 +144,8 @@ def _lightgbm_params(workload):
         "bagging_freq": int("subsample" in params),
         "feature_fraction": params.get("colsample_bytree", 1),
         "feature_fraction_bynode": params.get("colsample_bylevel", 1) * params.get("colsample_bynode", 1),
+        # To choose a layout, LightGBM would build both. On sparse rows that doubles its set-up, and they are as fast.
+        "force_row_wise": workload.data.generator in (documents, sparse_one_hot, tf_idf),
         "metric": params.get("eval_metric", "None"),
         "verbosity": -1,
     }

@@ -62,7 +62,7 @@ def speedups(cases, measure):
 
 
 def is_peer(contender):
-    return contender in (*PEERS, "ray-train")
+    return contender in PEERS or contender.startswith("ray-train")
 
 
 def _processor():

@@ -99,6 +99,7 @@ class Nodes:
             node_name=name,
             num_cpus=self._defaults.cpus if options.cpus is None else options.cpus,
             resources=self._defaults.resources if options.resources is None else options.resources,
+            object_store_memory=self._defaults.store_mib * 2**20,
             # By default all nodes would unpack a job's files into one folder, deleting each other's.
             runtime_env_dir_name=f"runtime_resources_{name}",
         )
@@ -226,6 +227,7 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=2, help="nodes to start besides the head, which has no CPUs (2)")
     parser.add_argument("--cpus", type=int, help="CPUs of each node (1; for `add`, as at the start)")
     parser.add_argument("--resources", type=json.loads, help="custom resources of each node, as JSON (likewise)")
+    parser.add_argument("--store-mib", type=int, default=150, help="MiB in each node's object store (150)")
     parser.add_argument("--deadline", type=int, default=120, help="seconds until a draining node is killed (120)")
     parser.add_argument("--dashboard-port", type=int, default=8265, help="where jobs are submitted (8265)")
     parser.add_argument("--state", type=Path, default=Path.home() / ".ray" / "local_cluster.json", help="state file")

@@ -1,7 +1,7 @@
 """A suite is a function of the scale and the threads that yields its cases."""
 
 from benchmarks import prediction
-from benchmarks.suites import arrays, files, gpu, kernel, memory, scaling, startup
+from benchmarks.suites import arrays, files, gpu, kernel, memory, ray_train, scaling, startup
 
 SUITES = {
     "training": arrays.training,
@@ -12,7 +12,7 @@ SUITES = {
     "shap": prediction.explanations,
     "backends": arrays.backends,
     "files": files.files,
-    "ray-train": files.ray_train,
+    "ray-train": ray_train.ray_train,
     "memory": memory.memory,
     "large": memory.large,
     "scaling": scaling.scaling,

@@ -12,7 +12,7 @@ from benchmarks.datasets import Data, Rows
 from benchmarks.generators import continuous, few_valued
 from benchmarks.libraries import OURS, PEERS, held_out_loss, make_library
 from benchmarks.measure import Case, Meter
-from benchmarks.workloads import TRAINING, WARM_UP_ROUNDS, WARM_UP_ROWS, Workload
+from benchmarks.workloads import WARM_UP_ROUNDS, WARM_UP_ROWS, Workload
 from distboost.data import read_buffers
 from distboost.data.dataset import describe
 from distboost.data.sources.chunk_cache import open_chunk_cache
@@ -76,15 +76,7 @@ def files(scale, threads):
         yield Case(name, f"Reading {title}", trials, partial(data.files, form))
 
 
-def ray_train(scale, threads):
-    """Both start one worker a core on a Ray that is already running, inside the clock."""
-    workload = TRAINING["deep"].scaled(scale)
-    fits = {OURS: _fit_on_actors, "ray-train": _fit_with_ray_train}
-    trials = {name: partial(_on_running_ray, fit, workload, threads) for name, fit in fits.items()}
-    yield Case("cluster", f"Parquet {workload.caption}", trials, partial(workload.data.files, "parquet"))
-
-
-def _measure(fit, workload, form, library, encode=lambda rows: rows):
+def measure_files(fit, workload, form, library, encode=lambda rows: rows):
     """`fit(folder, rounds, path)` trains on the folder's files and saves the model, which `library` can load."""
     data = workload.data
     with tempfile.TemporaryDirectory() as scratch:
@@ -109,7 +101,7 @@ def _ours(backend, workload, form, threads):
         def fit(folder, rounds, path):
             library.train(distboost.DMatrix(folder, label="y"), rounds).save_model(path)
 
-        return _measure(fit, workload, form, library)
+        return measure_files(fit, workload, form, library)
 
 
 def _peer(name, make_reader, workload, form, threads):
@@ -118,7 +110,7 @@ def _peer(name, make_reader, workload, form, threads):
     def fit(folder, rounds, path):
         library.train(library.matrix(reader.read(folder, form)), rounds).save_model(path)
 
-    return _measure(fit, workload, form, library, reader.encode)
+    return measure_files(fit, workload, form, library, reader.encode)
 
 
 class _Reader:
@@ -177,45 +169,3 @@ def _reading(data, form, threads, limit):
     with Meter() as meter:
         load(data.files(form))
     return meter.measures() | ({"limit_mb": threads * limit / 1e6} if limit < 2**40 else {})
-
-
-def _on_running_ray(fit, workload, threads):
-    from distboost_actors.ray_session import Session
-
-    session = Session.acquire()
-    try:
-        # Both write XGBoost's format, so XGBoost scores both.
-        scorer = make_library("xgboost", workload, threads)
-        return _measure(partial(fit, workload.params, threads), workload, "parquet", scorer)
-    finally:
-        session.release()
-
-
-def _fit_on_actors(params, count, folder, rounds, path):
-    with distboost.Workers("ray", count=count, threads=1) as workers:
-        distboost.train(params, distboost.DMatrix(folder, label="y"), rounds, workers=workers).save_model(path)
-
-
-def _fit_with_ray_train(params, count, folder, rounds, path):
-    import ray.data
-    import ray.train
-    from ray.train.xgboost import RayTrainReportCallback, XGBoostTrainer
-
-    def train_on_worker():
-        import xgboost
-
-        frame = ray.train.get_dataset_shard("train").materialize().to_pandas()
-        labels = frame.pop("y")
-        matrix = xgboost.QuantileDMatrix(frame, labels, nthread=1)
-        xgboost.train(params | {"nthread": 1}, matrix, rounds, callbacks=[RayTrainReportCallback()])
-
-    with tempfile.TemporaryDirectory() as storage:
-        trainer = XGBoostTrainer(
-            train_on_worker,
-            datasets={"train": ray.data.read_parquet(str(folder))},
-            # Workers that reserved every core would leave none for Ray Data, and wait for ever.
-            # Ray insists that they reserve something.
-            scaling_config=ray.train.ScalingConfig(num_workers=count, resources_per_worker={"CPU": 0, "memory": 1e6}),
-            run_config=ray.train.RunConfig(storage_path=storage),
-        )
-        RayTrainReportCallback.get_model(trainer.fit().checkpoint).save_model(path)
