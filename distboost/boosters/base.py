@@ -127,4 +127,4 @@ def _working_bytes(params: Params, outputs: int, fold: bool, training: int, all_
     row += (8 * outputs + 6) * (params.sampling_method == "gradient_based")
     row += 16 * ("refresh" in params.updater) + 16 * outputs * fold
     sorts = any(name.startswith("auc") for name in params.eval_metric or ())
-    return row * training + (16 * dart + 8 * backs_up) * outputs * all_rows + 12 * sorts * evaluated
+    return row * training + (16 * dart + 8 * backs_up) * outputs * all_rows + 20 * sorts * evaluated

@@ -128,9 +128,7 @@ class GBTree(GradientBooster):
             magnitudes = self._line_search.use_first_order(outputs)
         self.update_cuts(outputs.start, magnitudes)
         place = params.seed, context.model.rounds, position
-        sample = RowSample(
-            stream(Purpose.ROWS, *place) if params.subsample < 1 else _UNUSED_KEY, float(params.subsample)
-        )
+        sample = RowSample(stream(Purpose.ROWS, *place), float(params.subsample)) if params.subsample < 1 else ALL_ROWS
         if self._samplers:
             magnitudes = sample_by_gradient(context.cluster, self._samplers, outputs, sample, context.training_rows)
             sample = ALL_ROWS

@@ -6,6 +6,7 @@ that wait for the next step in compiled code. If none comes within a millisecond
 """
 
 import itertools
+import operator
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -95,8 +96,11 @@ class _Step:
     def program(self, packer: CallPacker, variables: tuple[Any, ...]) -> np.ndarray:
         """int64: the number of threads, the position of each one's calls, and the calls."""
         words = self._pack(packer) if self._words is None else self._words
-        if variables:
-            words[self._targets] = np.frombuffer(flatten(variables), np.int64)[self._sources]
+        if not all(map(operator.is_, variables, self._variables)):
+            pairs = zip(variables, self._variables, self._flat, strict=True)
+            self._flat = [flat if new is old else flatten(new) for new, old, flat in pairs]
+            self._variables = variables
+            words[self._targets] = np.frombuffer(b"".join(self._flat), np.int64)[self._sources]
         return words
 
     def _pack(self, packer: CallPacker) -> np.ndarray:
@@ -104,6 +108,7 @@ class _Step:
         starts = list(itertools.accumulate((len(code) // WORD for code in codes[:-1]), initial=1 + len(codes)))
         pairs = [(start + here, there) for start, own in zip(starts, links, strict=True) for here, there in own]
         self._targets, self._sources = np.array(pairs, np.int64).reshape(-1, 2).T.copy()
+        self._flat = [flatten(variable) for variable in self._variables]
         self._words = np.concatenate([[len(codes), *starts], np.frombuffer(b"".join(codes), np.int64)])
         return self._words
 

@@ -91,7 +91,7 @@ def given_base_score(params: Params, outputs: int) -> np.ndarray | None:
 
 
 def check_gradients(largest: np.ndarray, round_index: int) -> None:
-    if not largest.max() < np.inf:
+    if not sum(largest.ravel().tolist()) < np.inf:
         raise DataError(
             f"In round {round_index} a gradient or hessian is not a finite float32. Scale down the labels or weights, "
             "lower eta, set max_delta_step, or check the custom objective."

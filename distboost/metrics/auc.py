@@ -9,10 +9,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from distboost.data.batch import Targets
-from distboost.data.distributed_rows import DistributedRows, ScoredRows, cached_per_shard
+from distboost.data.distributed_rows import DistributedRows, ScoredRows
 from distboost.errors import DataError
 from distboost.jit import formula, kernel
-from distboost.metrics.base import Metric
+from distboost.metrics.base import Metric, has_partial_labels
 from distboost.metrics.threshold_counts import (
     NEGATIVE,
     NO_ROWS,
@@ -25,7 +25,8 @@ from distboost.metrics.threshold_counts import (
     step_kernel,
 )
 from distboost.numerics.elementary import log1p
-from distboost.numerics.exact_sums import SUM_SIZE, add_and_clear, to_float
+from distboost.numerics.exact_sums import SUM_SIZE, add_and_clear, add_sums, to_float
+from distboost.numerics.radix_sort import sort_by_upper_half
 from distboost.numerics.sorting import regular_sample, splitters
 from distboost.objectives.base import Formula, is_built_in, labels_of
 from distboost.objectives.queries import ideal_order, queries_of, query_sums, rank_rows
@@ -81,7 +82,8 @@ class _CurveMetric(Metric):
         scale, scores = self.scale(samples), [sample.scores for sample in samples if sample.scores is not None]
         if not scores:
             keys = np.concatenate([sample.keys for sample in samples if sample.keys is not None], axis=1)
-            keys.sort()
+            for own in keys:
+                sort_by_upper_half(own)
             whole = [self._reduce_range([ScoreRange(NO_ROWS, NO_ROWS, own)], scale, constants) for own in keys]
             return [([reduced], totals) for reduced, totals in whole]
         by_shard = data.exchange(self._send, self._receive, splitters(scores, data.shard_count), scale, constants)
@@ -120,12 +122,9 @@ class _CurveMetric(Metric):
         return self.reduce(batches()), last_totals
 
 
-@cached_per_shard
 def _is_gathered(part: ScoredRows) -> bool:
     """Whether a shard sends all its rows to the driver. A row that is partly positive would need two keys."""
-    label = part.targets.label
-    is_small = part.margins.size * part.shard_count <= _GATHERED_SCORES
-    return is_small and label is not None and not ((label > 0) & (label < 1)).any()
+    return part.margins.size * part.shard_count <= _GATHERED_SCORES and not has_partial_labels(part)
 
 
 class _AreaUnderCurve(_CurveMetric):
@@ -167,7 +166,7 @@ class _AreaUnderCurve(_CurveMetric):
             positive, negative = float(totals[POSITIVE]), float(totals[NEGATIVE])
             # A class that is absent has no area, and does not count.
             if weight := self.class_weight(positive) if isinstance(self.objective, SoftProbabilities) else 1.0:
-                total = to_float(sum(sums[1:], sums[0]))
+                total = to_float(add_sums(sums))
                 area = total / self.full_area(positive, negative) if positive and negative else math.nan
                 areas.append(weight * area)
                 weights.append(weight)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from distboost.data.batch import Targets
-from distboost.data.distributed_rows import DistributedRows, ScoredRows
+from distboost.data.distributed_rows import DistributedRows, ScoredRows, cached_per_shard
 from distboost.errors import ParameterError
 from distboost.objectives.base import Objective, labels_of
 from distboost.objectives.softmax import SoftProbabilities
@@ -73,6 +73,13 @@ class Metric(ABC):
             if suffix.startswith("@") and low <= (number := float(suffix[1:])) <= high:
                 return number
         raise ParameterError(f"The metric {self.name} must be written {self.stem}@N, where N is {meaning}.")
+
+
+@cached_per_shard
+def has_partial_labels(part: ScoredRows) -> bool:
+    """Whether any label lies between 0 and 1."""
+    label = part.targets.label
+    return label is not None and bool(((label > 0) & (label < 1)).any())
 
 
 def evaluate_all(metrics: Sequence[Metric], data: DistributedRows) -> list[float]:

@@ -5,9 +5,12 @@ import math
 import numpy as np
 
 from distboost.data.batch import Targets
+from distboost.data.distributed_rows import ScoredRows
 from distboost.jit import formula, kernel
+from distboost.metrics.base import has_partial_labels
 from distboost.metrics.rowwise import MeanLoss
 from distboost.numerics.elementary import log
+from distboost.objectives.base import Formula
 from distboost.objectives.binary import Logistic, RawLogistic
 
 _SMALLEST_PROBABILITY = 1e-16
@@ -38,9 +41,18 @@ def cross_entropy(probability: float, label: float) -> float:
     return label * if_positive + (1.0 - label) * if_negative
 
 
+@formula
+def _cross_entropy_of_class(probability: float, label: float) -> float:
+    return negative_log_likelihood(probability if label else 1.0 - probability, label)
+
+
 class LogLoss(_BinaryMetric):
     stem = "logloss"
     loss = cross_entropy
+
+    def loss_for(self, part: ScoredRows) -> Formula:
+        is_plain = type(self).loss is cross_entropy and not has_partial_labels(part)
+        return _cross_entropy_of_class if is_plain else type(self).loss
 
 
 @formula

@@ -25,6 +25,10 @@ class MeanLoss(Metric):
         """The formula's further arguments."""
         return ()
 
+    def loss_for(self, part: ScoredRows) -> Formula:
+        """`loss`, or a quicker formula that gives the same on these rows."""
+        return type(self).loss
+
     def predictions(self, scores: np.ndarray, label: np.ndarray, first: int) -> np.ndarray:
         """The predictions to pass to `loss`, given the scores of the rows from `first` on. It may overwrite these."""
         return scores
@@ -39,14 +43,13 @@ class MeanLoss(Metric):
         label, (outputs, rows) = self.labels_for(part), part.margins.shape
         sums = np.zeros((2, SUM_SIZE), np.int64)
         step = max(min(_CELLS // outputs, rows), 1)
-        buffer = _score_buffer(part, outputs * step)
+        buffer, loss = _score_buffer(part, outputs * step), self.loss_for(part)
         for first in range(0, rows, step):
             scores = buffer[: outputs * min(step, rows - first)].reshape(outputs, -1)
             self.objective.fill_scores(part.margins, first, scores)
             for output, score in enumerate(self.predictions(scores, label, first)):
                 column = (label[output % len(label)],)
-                loss, constants = type(self).loss, self.constants(output)
-                add_terms(part, loss, score, column, constants, first, sums[0], clear=not (first or output))
+                add_terms(part, loss, score, column, self.constants(output), first, sums[0], not (first or output))
         sums[1] = weight_sum(part) * (1 if self.multiclass else outputs)
         return sums
 

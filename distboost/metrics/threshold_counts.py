@@ -5,12 +5,14 @@ integers, so the totals do not depend on the ranges. Rows whose score equals a s
 Any very common score becomes a splitter, so ties cannot overload one shard.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from distboost.jit import formula, kernel, kernel_factory
+from distboost.numerics.radix_sort import sort_by_upper_half
 from distboost.numerics.sorting import descending_key
 
 POSITIVE, NEGATIVE, ROWS = range(3)  # the totals, in order
@@ -24,7 +26,7 @@ class ScoreRange(NamedTuple):
 
     above: np.ndarray  # int64[3]: the totals of the higher scores
     tied: np.ndarray  # int64[3]: the totals at the splitter where the range starts
-    keys: np.ndarray  # sorted uint64: the other rows, as the score's key and a float32 weight whose sign is the class
+    keys: np.ndarray  # uint64: the other rows by score, as the score's key and a float32 weight whose sign is the class
 
 
 def split_into_ranges(
@@ -32,7 +34,7 @@ def split_into_ranges(
 ) -> list[ScoreRange]:
     """Divide a shard's rows among the ranges, from the highest scores down. A label may lie between 0 and 1."""
     keys = _keys_of(score, label, weight)
-    keys.sort()
+    sort_by_upper_half(keys)
     # Segment 2r holds the scores that equal the splitter where range r starts, and segment 2r + 1 the rest of it.
     first_keys = _keys_of(splitters[::-1].copy(), np.ones_like(splitters), None) & ~_WEIGHT_BITS
     ties = np.stack([keys.searchsorted(first_keys), keys.searchsorted(first_keys | _WEIGHT_BITS, "right")], axis=1)
@@ -61,10 +63,10 @@ def cumulative_totals(ranges: list[ScoreRange], scale: float) -> Iterator[tuple[
     keys = ranges[0].keys
     if len(ranges) > 1:
         keys = np.concatenate([each.keys for each in ranges])
-        keys.sort()  # quicker than any merge of the sorted ranges
+        sort_by_upper_half(keys)
     totals = np.empty((3, min(_STEPS, len(keys)) + 2), np.int64)
-    totals[:, 0] = sum(each.above for each in ranges)
-    totals[:, 1] = totals[:, 0] + sum(each.tied for each in ranges)
+    totals[:, 0] = above = functools.reduce(np.add, [each.above for each in ranges])
+    totals[:, 1] = functools.reduce(np.add, [each.tied for each in ranges], above)
     count, done = _append_steps(keys, 0, scale, totals, 1)
     yield totals, count
     while done < len(keys):

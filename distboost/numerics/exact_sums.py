@@ -3,7 +3,9 @@
 A sum is an int64 array of `SUM_SIZE` digits. Sums from different shards are combined by adding the arrays.
 """
 
+import functools
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from distboost.numerics.elementary import power_of_two
 
 _DIGIT_BITS = 40  # leaves room to add eight million sums before a carry
 _LOWEST_BIT = -1000  # smaller parts of a term are dropped, in the same way on every shard
+_ONE = 1 << -_LOWEST_BIT
 _DIGITS = 52
 _PLUS_INFINITY, _MINUS_INFINITY = _DIGITS, _DIGITS + 1
 SUM_SIZE = _DIGITS + 2
@@ -28,14 +31,21 @@ def exact_sum(values: np.ndarray) -> np.ndarray:
     return digits
 
 
+def add_sums(sums: Iterable[np.ndarray]) -> np.ndarray:
+    """The total of one or more sums, or of arrays of sums."""
+    return functools.reduce(np.add, sums)
+
+
 def to_float(digits: np.ndarray) -> float:
     """The float nearest to a sum."""
-    if digits[_PLUS_INFINITY] or digits[_MINUS_INFINITY]:
-        return (math.inf if digits[_PLUS_INFINITY] else 0.0) - (math.inf if digits[_MINUS_INFINITY] else 0.0)
-    whole = sum(digit << (place * _DIGIT_BITS) for place, digit in enumerate(digits[:_DIGITS].tolist()) if digit)
+    values, whole = digits.tolist(), 0
+    if values[_PLUS_INFINITY] or values[_MINUS_INFINITY]:
+        return (math.inf if values[_PLUS_INFINITY] else 0.0) - (math.inf if values[_MINUS_INFINITY] else 0.0)
+    for place in digits.nonzero()[0].tolist():
+        whole += values[place] << (place * _DIGIT_BITS)
     if whole.bit_length() > 1024 - _LOWEST_BIT:
         return math.inf if whole > 0 else -math.inf
-    return whole / (1 << -_LOWEST_BIT)
+    return whole / _ONE
 
 
 @kernel

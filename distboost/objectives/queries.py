@@ -1,6 +1,5 @@
 """A shard's queries, and the order of the rows within each."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,16 +9,16 @@ import numpy as np
 from distboost.data.batch import Targets
 from distboost.data.distributed_rows import DistributedRows, Result, ScoredRows, cached_per_shard
 from distboost.errors import DataError
-from distboost.jit import formula, kernel
+from distboost.jit import kernel
 from distboost.numerics.elementary import log
 from distboost.numerics.exact_sums import exact_sum
+from distboost.numerics.radix_sort import COUNT_SHAPE, radix_sort
 from distboost.numerics.sorting import descending_key
 from distboost.objectives.base import labels_of
 
-# Queries that start in the same window of rows are sorted in one call, on keys of 13 bits for the query, 32 for the
-# score and 19 for the position. A query too long for that is sorted alone, with 32 bits for the position.
-_WINDOW = 1 << 13
-_POSITION_BITS = 19
+_SHORT_QUERY = 96  # up to this many rows, comparing all pairs in vectors is quicker than sorting
+_PADDING = 32  # a vectorised loop over a multiple of this has no scalar remainder
+_LAST_KEY = np.uint64(2**64 - 1)
 _LN2 = 0.6931471805599453
 NO_CUTOFF = 2**31  # a cutoff beyond any query
 GRADE_RULE = "whole numbers from 0 to 31 (or, with ndcg_exp_gain=false, 0 or more)"
@@ -29,7 +28,6 @@ class QueryIndex(NamedTuple):
     starts: np.ndarray  # int64[queries + 1]
     weights: np.ndarray  # float64[queries]
     longest: int
-    batches: list[tuple[int, int]]  # the rows that are sorted together
 
 
 @cached_per_shard
@@ -41,10 +39,7 @@ def queries_of(part: ScoredRows) -> QueryIndex:
     firsts = np.flatnonzero(is_first)
     starts = np.append(firsts, targets.rows)
     weights = np.ones(len(firsts)) if targets.weight is None else targets.weight[firsts].astype(np.float64)
-    sizes = np.diff(starts)
-    starts_batch = (np.diff(firsts // _WINDOW, prepend=-1) > 0) | (sizes > 1 << _POSITION_BITS)
-    batches = list(itertools.pairwise([*firsts[starts_batch].tolist(), targets.rows]))
-    return QueryIndex(starts, weights, int(sizes.max(initial=0)), batches)
+    return QueryIndex(starts, weights, int(np.diff(starts).max(initial=0)))
 
 
 def query_sums(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -55,12 +50,9 @@ def query_sums(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def rank_rows(part: ScoredRows, scores: np.ndarray) -> np.ndarray:
     """int64[rows]: each query's positions by descending float32 score, ties in row order."""
     queries = queries_of(part)
-    keys = np.empty(len(scores), np.uint64)
-    _pack_keys(scores, queries.starts, keys)
-    for start, stop in queries.batches:
-        keys[start:stop].sort()
-    _keys_to_positions(queries.starts, keys)
-    return keys.view(np.int64)
+    order, keys = np.empty(len(scores), np.int64), np.empty((2, queries.longest + _PADDING), np.uint64)
+    _rank_rows(scores, queries.starts, keys, np.empty(COUNT_SHAPE, np.int64), order)
+    return order
 
 
 @cached_per_shard
@@ -136,29 +128,26 @@ def _fill_discounts(discounts: np.ndarray) -> None:
         discounts[rank] = _LN2 / log(rank + 2.0)
 
 
-@formula
-def _position_bits(size: int) -> np.uint64:
-    return np.uint64(_POSITION_BITS if size <= 1 << _POSITION_BITS else 32)
-
-
 @kernel
-def _pack_keys(scores: np.ndarray, starts: np.ndarray, keys: np.ndarray) -> None:
+def _rank_rows(scores: np.ndarray, starts: np.ndarray, work: np.ndarray, counts: np.ndarray, order: np.ndarray) -> None:
+    keys = work[0]
     for query in range(len(starts) - 1):
-        start, stop = starts[query], starts[query + 1]
-        bits = _position_bits(stop - start)
-        prefix = np.uint64(start % _WINDOW) << np.uint64(32) << bits
-        score, key = scores[start:stop], keys[start:stop]
-        for i in range(len(key)):
-            key[i] = prefix | np.uint64(descending_key(score[i])) << bits | np.uint64(i)
-
-
-@kernel
-def _keys_to_positions(starts: np.ndarray, keys: np.ndarray) -> None:
-    for query in range(len(starts) - 1):
-        key = keys[starts[query] : starts[query + 1]]
-        mask = (np.uint64(1) << _position_bits(len(key))) - np.uint64(1)
-        for i in range(len(key)):
-            key[i] &= mask
+        score, positions = scores[starts[query] : starts[query + 1]], order[starts[query] :]
+        size = np.uint64(len(score))
+        for i in range(size):
+            keys[i] = np.uint64(descending_key(score[i])) << np.uint64(32) | i
+        if size > _SHORT_QUERY:
+            radix_sort(keys[: len(score)], work[1], counts)
+            for i in range(size):
+                positions[i] = np.uint32(keys[i])
+            continue
+        for i in range(np.uint64(_PADDING)):
+            keys[size + i] = _LAST_KEY
+        for i in range(size):
+            key, rank = keys[i], 0
+            for other in range(np.uint64((len(score) + _PADDING - 1) // _PADDING * _PADDING)):
+                rank += keys[other] < key
+            positions[np.uint64(rank)] = i
 
 
 @kernel

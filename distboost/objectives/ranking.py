@@ -180,6 +180,7 @@ class LambdaRankMap(_LambdaMart):
 
 
 @cached_per_shard
+@cached_per_shard
 def _summarise_queries(part: ScoredRows) -> tuple[int, np.ndarray | None]:
     """The size of the longest query, and the sums for the mean weight of the queries whose weight is not zero."""
     if part.targets.query is None:

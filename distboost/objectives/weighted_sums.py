@@ -8,7 +8,7 @@ import numpy as np
 
 from distboost.data.distributed_rows import ScoredRows, cached_per_shard
 from distboost.jit import kernel, kernel_factory
-from distboost.numerics.exact_sums import CHUNK, SUM_SIZE, add_and_clear, exact_sum, to_float
+from distboost.numerics.exact_sums import CHUNK, SUM_SIZE, add_and_clear, add_sums, exact_sum, to_float
 from distboost.objectives.base import LabelColumns, label_at
 
 
@@ -21,7 +21,7 @@ def weight_sum(part: ScoredRows) -> np.ndarray:
 
 def weight_scale(weight_sums: Iterable[np.ndarray]) -> float:
     """From each shard's `weight_sum`: the power of two that turns weights into integers whose total fits int64."""
-    return math.ldexp(1.0, 61 - math.frexp(to_float(np.asarray(sum(weight_sums))))[1])
+    return math.ldexp(1.0, 61 - math.frexp(to_float(add_sums(weight_sums)))[1])
 
 
 @functools.singledispatch
@@ -60,7 +60,7 @@ def _term_buffer(part: ScoredRows) -> np.ndarray:
 
 def ratios(sums: Iterable[np.ndarray]) -> list[float]:
     """Add up the shards' int64[count + 1, SUM_SIZE], and divide each total by the last. If that is 0, give NaN."""
-    *numerators, denominator = map(to_float, np.asarray(sum(sums)))
+    *numerators, denominator = map(to_float, add_sums(sums))
     return [numerator / denominator if denominator else math.nan for numerator in numerators]
 
 

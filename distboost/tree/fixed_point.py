@@ -5,6 +5,7 @@ histogram is exactly its parent's minus its sibling's. The scale is normally as 
 gradients have a coarser scale, at which a row's two numbers share one word, and build histograms a quarter faster.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -44,12 +45,27 @@ class GradientScale(NamedTuple):
 def choose_scale(largest: np.ndarray, rows: int, typical: np.ndarray | None = None) -> GradientScale:
     """From the `Magnitudes` of all `rows`. Without `typical`, the gradients are never packed."""
     pairs = largest.tolist()
-    packed = rows >= _PACKED_ROWS and typical is not None and bool((largest <= _PACKED_SPREAD * typical).all())
+    packed = rows >= _PACKED_ROWS and typical is not None and _has_little_spread(pairs, typical.tolist())
     terms, bits = (1, _PACKED_BITS) if packed else (rows, _SUM_BITS)
-    units = [[math.ldexp(1.0, math.frexp(bound * terms)[1] - bits) for bound in pair] for pair in pairs]
+    exponents, row_gain = [], 0.0
+    for g, h in pairs:
+        exponents.append((math.frexp(g * terms)[1] - bits, math.frexp(h * terms)[1] - bits))
+        row_gain = max(row_gain, g * g / h if h else 0.0)
     # XGBoost's fixed floor would learn nothing from small labels, so ours falls with the gain that one row can give.
-    row_gain = max(g * g / h if h else 0.0 for g, h in pairs)
-    return GradientScale(np.array(units), packed, _LEAST_GAIN * min(1.0, row_gain))
+    return _make_scale(tuple(exponents), packed, _LEAST_GAIN * min(1.0, row_gain))
+
+
+def _has_little_spread(largest: list[list[float]], typical: list[list[float]]) -> bool:
+    for (g, h), (typical_g, typical_h) in zip(largest, typical, strict=True):
+        if not (g <= _PACKED_SPREAD * typical_g and h <= _PACKED_SPREAD * typical_h):
+            return False
+    return True
+
+
+@functools.lru_cache(maxsize=64)
+def _make_scale(exponents: tuple[tuple[int, int], ...], packed: bool, least_gain: float) -> GradientScale:
+    """Most trees have the scale of the one before, and a replay need not copy an object that it has seen."""
+    return GradientScale(np.array([[math.ldexp(1.0, each) for each in pair] for pair in exponents]), packed, least_gain)
 
 
 @formula
@@ -73,9 +89,10 @@ def measure_gradients(gradients: np.ndarray) -> np.ndarray:
 
 def combine_measures(measures: list[np.ndarray]) -> Magnitudes:
     """The magnitudes over all shards. The largest is NaN if any is."""
-    largest, typical = np.empty((2, *measures[0].shape[1:]), np.float32)
-    _combine(np.array(measures), largest.view(np.uint32), typical.view(np.uint32))
-    return Magnitudes(largest, typical)
+    stacked = np.array(measures)
+    both = np.empty((2, *stacked.shape[2:]), np.float32)
+    _combine(stacked, both)
+    return Magnitudes(both[0], both[1])
 
 
 @kernel
@@ -94,12 +111,13 @@ def _measure(bits: np.ndarray, measures: np.ndarray) -> None:
 
 
 @kernel
-def _combine(measures: np.ndarray, largest: np.ndarray, typical: np.ndarray) -> None:
-    for output in range(len(largest)):
+def _combine(measures: np.ndarray, magnitudes: np.ndarray) -> None:
+    for output in range(magnitudes.shape[1]):
         for half in range(2):
             bits = exponents = count = 0
             for shard in range(len(measures)):
                 bits = max(bits, measures[shard, 0, output, half])
                 exponents += measures[shard, 1, output, half]
                 count += measures[shard, 2, output, half]
-            largest[output, half], typical[output, half] = bits, ((exponents << 4) // max(count, 1)) << 19
+            magnitudes[0, output, half] = np.uint32(bits).view(np.float32)
+            magnitudes[1, output, half] = np.uint32(((exponents << 4) // max(count, 1)) << 19).view(np.float32)

@@ -130,7 +130,7 @@ def test_tied_scores_are_not_sent_to_one_shard():
             self.sent = sum(len(scores.keys) for messages in self.map(send, *args) for (scores,) in messages)
             return super().exchange(send, receive, *args)
 
-    data = Counting(targets_of(np.arange(9000) % 2), np.zeros(9000), 3)
+    data = Counting(targets_of(np.arange(90_000) % 2), np.zeros(90_000), 3)
     assert evaluate_all([make_metric("auc", objective_for("binary:logistic"))], data) == [0.5]
     assert data.sent == 0
 

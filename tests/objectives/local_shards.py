@@ -2,11 +2,13 @@
 
 import itertools
 import pickle
+from unittest import mock
 
 import numpy as np
 
 from distboost.data.batch import Targets
 from distboost.data.distributed_rows import ScoredRows
+from distboost.metrics import auc
 from distboost.metrics.base import evaluate_all
 from distboost.metrics.registry import make_metric
 from distboost.objectives.registry import make_objective
@@ -77,4 +79,15 @@ def on_any_sharding(targets, margins, compute):
 
 def metric_value(name, objective, targets, margins):
     metrics = [make_metric(name, objective)]
-    return on_any_sharding(targets, margins, lambda data: evaluate_all(metrics, data)[0])
+    first, *others = [
+        _with_gathering(most, on_any_sharding, targets, margins, lambda data: evaluate_all(metrics, data)[0])
+        for most in ([0, targets.rows, 2**30] if name.startswith(("auc", "ams")) else [0])
+    ]
+    np.testing.assert_array_equal(others, [first] * len(others))
+    return first
+
+
+def _with_gathering(most_scores, function, *args):
+    """Curves come from a sample sort, or from rows that the driver gathers if all shards find that they are few."""
+    with mock.patch.object(auc, "_GATHERED_SCORES", most_scores):
+        return function(*args)

@@ -105,7 +105,7 @@ def test_rows_without_query_ids_are_one_query(settings):
 
 @pytest.mark.kernel
 def test_queries_of_any_size_are_ranked_with_ties_in_row_order():
-    sizes = [3, 9000, *[1] * 9000, 40, 2**19 + 5, 7]
+    sizes = [3, 9000, *[1] * 90, 40, 32, 96, 97, 1500, 1501, 7]
     query = np.repeat(np.arange(len(sizes)), sizes)
     score = np.random.default_rng(0).standard_normal(len(query)).round(2)
     (part,) = LocalShards(targets_of(score, query=query), score).parts

@@ -1,0 +1,54 @@
+"""Rounds that replay recorded kernel calls, against rounds that go through Python."""
+
+import numpy as np
+import pytest
+
+import distboost as db
+from distboost.distributed.replay import Replays
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(1500, 9)).astype(np.float32)
+SIGNAL = X[:, 0] + X[:, 1] * X[:, 2] + RNG.normal(size=len(X))
+CLASSES = np.digitize(SIGNAL, [-1.5, -0.5, 0, 0.5, 1.5])
+MULTICLASS = {"objective": "multi:softprob", "num_class": 6, "eval_metric": ["mlogloss", "merror", "auc"]}
+CASES = {
+    "binary": ({"objective": "binary:logistic", "eval_metric": ["logloss", "auc", "ams@0.2", "error"]}, SIGNAL > 0),
+    "mixed metrics": ({"objective": "binary:logistic", "eval_metric": ["logloss", "aucpr", "rmse"]}, CLASSES / 5),
+    "sampled": ({"subsample": 0.6, "colsample_bynode": 0.5, "num_parallel_tree": 2}, SIGNAL),
+    "columns by tree": ({"colsample_bytree": 0.6}, SIGNAL),
+    "by gradient": ({"subsample": 0.5, "sampling_method": "gradient_based"}, SIGNAL),
+    "classes": (MULTICLASS | {"subsample": 0.8}, CLASSES),
+    "vector leaves": (MULTICLASS | {"multi_strategy": "multi_output_tree"}, CLASSES),
+}
+
+
+def train(params, label, **options):
+    weight, log = np.abs(X[:, 3]), {}
+    data, held_out = db.DMatrix(X[:1000], label[:1000], weight=weight[:1000]), db.DMatrix(X[1000:], label[1000:])
+    options["callbacks"] = [db.callback.LearningRateScheduler([0.5, 0.5, 0.3, 0.1, 0.1]), *options.get("callbacks", [])]
+    evals = [(data, "train"), (held_out, "test")]
+    return db.train(params, data, 5, evals, evals_result=log, verbose_eval=False, **options).save_raw(), log
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_replaying_changes_neither_the_model_nor_the_metrics(case, monkeypatch):
+    params, label = CASES[case]
+    with db.Workers("threads", threads=3) as workers:
+        replayed = [train(params | {"nthread": 2}, label), train(params, label, workers=workers)]
+    record = Replays.map
+    monkeypatch.setattr(Replays, "map", lambda replays, key, *args: record(replays, None, *args))
+    assert replayed == [train(params | {"nthread": 1}, label)] * 2
+
+
+def test_gradients_that_were_computed_ahead_are_dropped_if_another_run_has_used_the_rows():
+    data = db.DMatrix(X, SIGNAL)
+
+    class TrainAnother(db.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            db.train({"base_score": 9}, data, 1, workers=workers)
+            return False
+
+    options = {"evals": [(data, "train")], "verbose_eval": False}
+    with db.Workers("processes", count=1, threads=1) as workers:
+        interrupted = db.train({}, data, 3, workers=workers, callbacks=[TrainAnother()], **options)
+    assert interrupted.save_raw() == db.train({}, data, 3, **options).save_raw()
