@@ -4,7 +4,7 @@ numba keys its own cache on the source's path and on one file. Ray unpacks code 
 kernels call into other files, so ours is keyed on the content of the whole package.
 The cache is only for speed: any trouble with it is a miss.
 
-All of numba's private names that the package uses are imported here.
+All of numba's private names that the package uses are imported here, or in `compiler/`.
 """
 
 import fcntl
@@ -17,28 +17,27 @@ import pickle
 import sys
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar, cast
 
+import llvmlite
 import numba
 import numpy as np
 import platformdirs
 import xxhash
 from llvmlite.binding import ffi
-from numba.core import caching, serialize
 from numba.core import cgutils as cgutils
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+from numba.core import serialize
 from numba.core.compiler_lock import global_compiler_lock as global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.core.typing.templates import AbstractTemplate as AbstractTemplate
 from numba.core.typing.templates import infer_global as infer_global
-from numba.extending import register_jitable
 
 from distboost.cache_files import read_cached, write_cached
+from distboost.compiler.inference import INLINED
+from distboost.compiler.machine_code import MachineCode, codegen, compile_kernel, load, optimized_module
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -46,8 +45,6 @@ log = logging.getLogger("distboost")
 
 COMPILING = "Compiling kernels for this machine. Later runs will reuse them."
 _PACKAGE = Path(__file__).parent
-# No fastmath: it would reorder sums and fuse multiply-adds, and the model would then depend on the CPU.
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _POLL_SECONDS = 0.05
 # How long this process will still wait for others' compilations, in all. One that is suspended would never finish.
 _patience_seconds = 20.0
@@ -68,10 +65,8 @@ def kernel(function: Function) -> Callable[..., Any]:
 
     It neither allocates nor returns arrays, and so needs no reference counts: that is quicker in every way.
     """
-    # Variants of one kernel, cached by different processes, must not share a symbol.
-    for held in _held_functions(function):
-        function.__qualname__ += f"_{held.__module__.replace('.', '_')}_{held.__name__}"
-    return _Kernel(function, targetoptions={"nopython": True, "nogil": True, **_OPTIONS})
+    INLINED.setdefault(function, False)
+    return _Kernel(function, targetoptions={"nopython": True})
 
 
 def kernel_factory(make: Function) -> Function:
@@ -109,12 +104,14 @@ def _import_kernel(module: str, name: str) -> Any:
 
 def formula(function: Function) -> Function:
     """Mark a small function that kernels inline. It allocates nothing, and remains callable as plain Python."""
-    return cast(Function, register_jitable(forceinline=True, **_FRAGMENT_OPTIONS)(function))
+    INLINED[function] = True
+    return function
 
 
 def device_function(function: Function) -> Function:
     """Like `formula`, for a function too long to inline everywhere."""
-    return cast(Function, register_jitable(**_FRAGMENT_OPTIONS)(function))
+    INLINED[function] = False
+    return function
 
 
 def _held_functions(function: Callable[..., Any]) -> list[Callable[..., Any]]:
@@ -123,124 +120,89 @@ def _held_functions(function: Callable[..., Any]) -> list[Callable[..., Any]]:
     return [value for value in held if inspect.isfunction(value) or isinstance(value, _Kernel)]
 
 
-class _Fragment(JITCodeLibrary):
-    """Code that only kernels call. It is optimised and assembled as part of each of them, and not by itself."""
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _FragmentCompiler(Compiler):
-    """numba would make machine code at every level of nested calls, each time of all the levels below."""
-
-    def compile_extra(self, func: Callable[..., Any]) -> Any:
-        state = self.state
-        state.library = _Fragment(state.targetctx.codegen(), func.__qualname__)
-        state.flags.no_compile = state.flags.no_cpython_wrapper = True
-        result = super().compile_extra(func)
-        # numba finds a function by its entry point, which must be a built-in of its own. This one is never called.
-        entry_point = object().__sizeof__
-        state.targetctx.insert_user_function(entry_point, result.fndesc, [result.library])
-        return result._replace(entry_point=entry_point)
-
-
-_FRAGMENT_OPTIONS = {"pipeline_class": _FragmentCompiler, **_OPTIONS}
-
-
 class _Kernel(CPUDispatcher):
+    """numba's dispatcher finds the code for the types of the arguments, and asks here for any that it lacks."""
+
+    overloads: Any
+    _insert: Any
+    _cache_misses: Any
+
     def __call__(self, *args: Any) -> Any:
         if (calls := _recording.calls) is not None:
             calls.append((self, args))
         return CPUDispatcher.__call__(self, *args)
 
     def compile(self, sig: Any) -> Any:
-        if not is_cacheable(self.py_func):
-            return super().compile(sig)
+        arguments = tuple(sig)
         with global_compiler_lock:
-            if isinstance(self._cache, caching.NullCache):  # type: ignore[has-type]
-                self._cache = _Cache(self.py_func)
-            with self._cache.locks:
-                return super().compile(sig)
+            if arguments not in self.overloads:
+                self.overloads[arguments] = load(self.py_func, self._machine_code(arguments))
+                self._insert([kind._code for kind in arguments], self.overloads[arguments].entry_point, False)
+            return self.overloads[arguments].entry_point
+
+    def inspect_llvm(self, signature: Any = None) -> Any:
+        """The optimised IR for a signature, or for each one so far."""
+        if signature is None:
+            return {each: self.inspect_llvm(each) for each in self.signatures}
+        with global_compiler_lock:
+            return str(optimized_module(self.py_func, signature))
+
+    def inspect_asm(self, signature: Any = None) -> Any:
+        if signature is None:
+            return {each: self.inspect_asm(each) for each in self.signatures}
+        with global_compiler_lock:
+            return codegen._tm.emit_assembly(optimized_module(self.py_func, signature))
+
+    def _machine_code(self, arguments: tuple[Any, ...]) -> MachineCode:
+        if not is_cacheable(self.py_func):
+            return self._compile(arguments)
+        path = _cache_file(self.py_func, arguments, codegen.magic_tuple())
+        if code := _read_code(path):
+            return code
+        with compilation_lock(path.with_suffix(".lock")):
+            if code := _read_code(path):
+                return code
+            log.info(COMPILING)
+            code = self._compile(arguments)
+            if not code.has_addresses:
+                write_cached(path, pickle.dumps(code))
+        return code
+
+    def _compile(self, arguments: tuple[Any, ...]) -> MachineCode:
+        self._cache_misses[arguments] += 1
+        return compile_kernel(self.py_func, arguments)
 
 
-class _Locator(caching._CacheLocator):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._path = cache_directory() / package_hash() / function.__module__
-        self._line = function.__code__.co_firstlineno
-
-    def get_cache_path(self) -> str:
-        return str(self._path)
-
-    def get_source_stamp(self) -> str:
-        return package_hash()
-
-    def get_disambiguator(self) -> str:
-        return str(self._line)
-
-    @classmethod
-    def from_function(cls, py_func: Callable[..., Any], py_file: str) -> "_Locator":
-        return cls(py_func)
+def _cache_folder(function: Callable[..., Any]) -> Path:
+    return cache_directory() / package_hash() / function.__module__
 
 
-class _CacheImpl(caching.CompileResultCacheImpl):
-    _locator_classes = [_Locator]  # type: ignore[list-item]  # noqa: RUF012
+def _cache_file(function: Callable[..., Any], arguments: tuple[Any, ...], cpu: tuple[str, ...]) -> Path:
+    key = repr((_identity(function), [_describe(kind) for kind in arguments], cpu, llvmlite.__version__))
+    return _cache_folder(function) / f"{function.__name__}-{xxhash.xxh3_128_hexdigest(key.encode())}.code"
 
 
-class _CacheFiles(caching.IndexDataCacheFile):
-    """numba's index of a kernel's signatures, and a file of machine code for each, with checksums."""
-
-    def __init__(self, folder: str, stem: str) -> None:
-        self._folder, self._stem = Path(folder), stem
-
-    def _load_index(self) -> Any:
-        with suppress(Exception):
-            return pickle.loads(read_cached(self._folder / f"{self._stem}.nbi") or b"")
-        return {}
-
-    def _save_index(self, overloads: Any) -> None:
-        write_cached(self._folder / f"{self._stem}.nbi", serialize.dumps(overloads))
-
-    def _load_data(self, name: str) -> Any:
-        if (content := read_cached(self._folder / name)) is None:
-            return None
-        caching._cache_log("[cache] data loaded from %r", str(self._folder / name))
-        return pickle.loads(content)
-
-    def _save_data(self, name: str, data: Any) -> None:
-        write_cached(self._folder / name, serialize.dumps(data))
-
-    def _data_name(self, number: int) -> str:
-        # Two processes that save without the lock would give one number to different signatures.
-        return f"{self._stem}.{uuid.uuid4().hex[:12]}.nbc"
+def _identity(value: Any) -> Any:
+    """The same in every process. Kernels from one factory differ only in what their closures hold."""
+    value = getattr(value, "py_func", value)
+    if inspect.isfunction(value):
+        held = [_identity(cell.cell_contents) for cell in value.__closure__ or ()]
+        return value.__module__, value.__qualname__, value.__code__.co_firstlineno, held
+    if isinstance(value, tuple):
+        return [_identity(each) for each in value]
+    return value if isinstance(value, int | float | str | None) else serialize.dumps(value)
 
 
-class _Cache(caching.FunctionCache):
-    _impl_class = _CacheImpl
+def _describe(kind: Any) -> Any:
+    """The name of a named tuple's type lacks the names of its fields."""
+    if hasattr(kind, "types"):
+        return getattr(kind, "fields", None), [_describe(member) for member in kind]
+    return kind.name
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._stem = self._impl.filename_base
-        self._cache_file = _CacheFiles(self.cache_path, self._stem)
-        self.locks = ExitStack()  # held from a miss until the kernel is saved
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        if (found := self._find(sig, target_context)) is None:
-            self.locks.enter_context(compilation_lock(Path(self.cache_path) / f"{self._stem}.lock"))
-            if (found := self._find(sig, target_context)) is None:
-                log.info(COMPILING)
-        return found
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError):
-            super().save_overload(sig, data)
-
-    def _find(self, sig: Any, target_context: Any) -> Any:
-        with suppress(Exception):  # such as a valid file that other versions of our dependencies wrote
-            return super().load_overload(sig, target_context)
-        return None
+def _read_code(path: Path) -> MachineCode | None:
+    content = read_cached(path)
+    return None if content is None else cast(MachineCode, pickle.loads(content))
 
 
 class _SayCompilingOnce(logging.Filter):
@@ -327,12 +289,7 @@ def recording(calls: list[KernelCall]) -> Iterator[None]:
         _recording.calls = None
 
 
-def native_function(called: Any, args: tuple[Any, ...]) -> tuple[int, list[str]]:
-    """The address of a kernel's machine code for such arguments, and the LLVM types of its parameters.
-
-    The first two point to room for the result and for an exception. The others are the arguments, flattened.
-    """
+def native_function(called: Any, args: tuple[Any, ...]) -> int:
+    """The address of a kernel's native entry point for such arguments, which `compiler/wrapper.py` describes."""
     called.compile(kinds := tuple(map(numba.typeof, args)))
-    compiled = called.overloads[kinds]
-    parameters = called.targetctx.call_conv.get_function_type(compiled.signature.return_type, kinds).args
-    return compiled.library.get_pointer_to_function(compiled.fndesc.mangled_name), [str(each) for each in parameters]
+    return int(called.overloads[kinds].native_address)

@@ -35,6 +35,7 @@ def make_package(folder, answer=1, kernels=1):
     package.mkdir(parents=True)
     for name in ("jit.py", "cache_files.py"):
         shutil.copy(Path(distboost.__file__).with_name(name), package)
+    shutil.copytree(Path(distboost.__file__).with_name("compiler"), package / "compiler")
     caller = CALLER + "".join(KERNEL.format(f"kernel{number}") for number in range(kernels))
     for name, text in {"__init__": "", "caller": caller, "callee": CALLEE.format(answer)}.items():
         (package / f"{name}.py").write_text(text)
@@ -99,7 +100,7 @@ def test_bounds_checks_get_machine_code_of_their_own(tmp_path, cache, monkeypatc
 def test_no_usable_folder_means_no_cache(tmp_path):
     (tmp_path / "file").touch()
     assert run(make_package(tmp_path), tmp_path / "file" / "cache") == ["1", "1"]
-    assert not list(tmp_path.rglob("*.nb?"))
+    assert not list(tmp_path.rglob("*.code"))
 
 
 def flipped(content):
@@ -109,13 +110,12 @@ def flipped(content):
 
 def test_damaged_files_are_misses_and_are_repaired(tmp_path, cache):
     harms = [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:200] + bytes(4096) + b[4296:], flipped]
-    cases = [(suffix, harm) for suffix in ("nbi", "nbc") for harm in harms]
-    cases.append(("nbc", lambda b: next(cache.rglob("*kernel9-*.nbc")).read_bytes()))  # valid, but another's
-    assert run(make_package(tmp_path, kernels=10), cache) == ["1", "10"]
-    for number, (suffix, harm) in enumerate(cases):
-        (file,) = cache.rglob(f"*kernel{number}-*.{suffix}")
+    harms.append(lambda b: next(cache.rglob("kernel5-*.code")).read_bytes())  # valid, but another's
+    assert run(make_package(tmp_path, kernels=6), cache) == ["1", "6"]
+    for number, harm in enumerate(harms):
+        (file,) = cache.rglob(f"kernel{number}-*.code")
         file.write_bytes(harm(file.read_bytes()))
-    assert run(tmp_path, cache) == ["1", "9"]
+    assert run(tmp_path, cache) == ["1", "5"]
     assert run(tmp_path, cache) == ["1", "0"]
 
 

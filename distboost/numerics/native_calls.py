@@ -1,29 +1,27 @@
 """Calls of kernels as plain memory, which compiled code can make with no Python and no unboxing.
 
-A call is a run of 8-byte words: the address of a *trampoline*, that of the kernel, the number of arguments, and the
-arguments, flattened as numba passes them. The trampoline loads the arguments and calls the kernel, so LLVM knows the
-platform's calling convention and this module need not.
+A call is a run of 8-byte words: the address of the kernel's native entry point, the number of words that follow, and
+the arguments, flattened as `compiler/wrapper.py` says.
 """
 
-import functools
 import struct
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 
-from distboost.jit import KernelCall, formula, global_compiler_lock, native_function
+from distboost.jit import KernelCall, cgutils, formula, native_function
 from distboost.numerics.intrinsics import atomic_load
 from distboost.numerics.llvm import INT32, INT64, intrinsic
 
 WORD = 8
-_HEADER = 3 * WORD
+_HEADER = 2 * WORD
 _RESULT_WORDS = 64
 _SCALAR_FORMATS = {bool: "?7x", int: "q", float: "d", type(None): "8x"}
 
-_targets: dict[Hashable, tuple[int, int]] = {}  # a trampoline and a kernel's code, by the kernel and the kinds
+_targets: dict[Hashable, int] = {}  # the address of a kernel's code, by the kernel and its arguments' kinds
 
 
 class _Packed(NamedTuple):
@@ -53,11 +51,8 @@ class CallPacker:
         for kernel, args in calls:
             kind, words, own = self._pack(args, packed_variables)
             if (kernel, kind) not in _targets:
-                function, parameters = native_function(kernel, args)
-                if len(parameters) - 2 != len(words) // WORD:
-                    raise TypeError(f"The arguments of {kernel.__name__} do not flatten as its parameters do.")
-                _targets[kernel, kind] = _trampoline(tuple(parameters[2:]))[0], function
-            program += struct.pack("3Q", *_targets[kernel, kind], len(words) // WORD)
+                _targets[kernel, kind] = native_function(kernel, args)
+            program += struct.pack("2Q", _targets[kernel, kind], len(words) // WORD)
             links += [(len(program) // WORD + here, there) for here, there in own]
             program += words
         return bytes(program + bytes(WORD)), links
@@ -80,7 +75,7 @@ class CallPacker:
             layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "A"
             packed = _Packed((value.dtype, value.ndim, layout, flags.writeable, flags.aligned), flatten(value), ())
         else:
-            packed = _Packed(type(value), flatten(value), ())
+            packed = _Packed((type(value),), flatten(value), ())
         if not packed.links:
             self._known[id(value)] = value, packed
         return packed
@@ -105,44 +100,21 @@ def flatten(value: Any) -> bytes:
 def make_calls(at: int) -> bool:
     """Make the calls that `CallPacker.pack` has left at an address. False if one raised, which skips the others."""
     while atomic_load(at):
-        if _call(atomic_load(at), atomic_load(at + WORD), at + _HEADER):
+        if _call(atomic_load(at), at + _HEADER):
             return False
-        at += _HEADER + WORD * atomic_load(at + 2 * WORD)
+        at += _HEADER + WORD * atomic_load(at + WORD)
     return True
 
 
 @intrinsic
-def _call(_: Any, trampoline: Any, function: Any, arguments: Any) -> Any:
+def _call(_: Any, function: Any, arguments: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.call(builder.inttoptr(args[0], ir.FunctionType(INT32, [INT64, INT64]).as_pointer()), args[1:])
+        kind = ir.FunctionType(INT32, [INT64.as_pointer()] * 3)
+        result, exception = cgutils.alloca_once(builder, INT64, _RESULT_WORDS), cgutils.alloca_once(builder, INT64)
+        words = builder.inttoptr(args[1], INT64.as_pointer())
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), [result, exception, words])
 
-    return types.int32(types.int64, types.int64, types.int64), generate
-
-
-@functools.cache
-def _trampoline(parameters: tuple[str, ...]) -> tuple[int, Any]:
-    """Its address, and the owner of its code. It returns 0 unless the kernel raised."""
-    kinds = ["ptr" if kind.endswith("*") else kind for kind in parameters]
-    loads = "\n".join(
-        f"%p{i} = getelementptr i64, ptr %words, i64 {i}\n%a{i} = load {kind}, ptr %p{i}"
-        for i, kind in enumerate(kinds)
-    )
-    arguments = "".join(f", {kind} %a{i}" for i, kind in enumerate(kinds))
-    source = f"""
-        define i32 @trampoline(ptr %kernel, ptr %words) {{
-            %result = alloca [{_RESULT_WORDS} x i64]
-            %exception = alloca ptr
-            {loads}
-            %status = call i32 %kernel(ptr %result, ptr %exception{arguments})
-            %is_none = icmp eq i32 %status, -2
-            %failure = select i1 %is_none, i32 0, i32 %status
-            ret i32 %failure
-        }}"""
-    with global_compiler_lock:
-        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(opt=0, jit=True)
-        engine = binding.create_mcjit_compiler(binding.parse_assembly(source), machine)
-        engine.finalize_object()
-        return engine.get_function_address("trampoline"), engine
+    return types.int32(types.int64, types.int64), generate
 
 
 @intrinsic
