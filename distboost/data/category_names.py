@@ -12,6 +12,9 @@ _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9].*)?")
 _TIME_FRACTION = re.compile(r"([0-9]{2}:[0-9]{2}:[0-9]{2})(\.[0-9]*[1-9])?\.?0*")
 _BOOLEANS = {"false": "0", "true": "1"}
 
+# Matches most words and whole numbers, and only names that `canonical` leaves as they are. It is far quicker than that.
+is_surely_canonical = re.compile(r"(?!(?i:true|false)\Z)[A-Za-z][ -~]*(?<! )|0|[1-9][0-9]{0,39}").fullmatch
+
 
 def plain_name(name: str) -> str:
     """One spelling for what CSV writers spell in several ways: "3.0" is "3", and "TRUE" is "true"."""
@@ -28,6 +31,8 @@ def canonical_text(name: str) -> str:
 
 def canonical_value(name: str) -> str | None:
     """One spelling of the number, boolean or date that a name stands for. None if it is a word."""
+    if is_surely_canonical(name):
+        return name if name.isdecimal() else None
     name = name.strip()
     if _NUMBER.fullmatch(name):
         return _canonical_number(Decimal(name))
@@ -37,6 +42,8 @@ def canonical_value(name: str) -> str | None:
 
 
 def canonical(name: str) -> str:
+    if is_surely_canonical(name):
+        return name
     if time_of_day := _TIME_FRACTION.fullmatch(name):  # Arrow writes as many decimals as the column's unit has
         return time_of_day.expand(r"\1\2")
     return canonical_value(name) or canonical_text(name)

@@ -9,7 +9,7 @@ import numpy as np
 from distboost.data.batch import BATCH_CELLS, Batch, SparseRows, Targets, rows_per_batch
 from distboost.data.decoding.base import RowReader, SourceInfo
 from distboost.data.decoding.positional import array_markers, check_seconds, positional_schema, refuse_column_options
-from distboost.data.decoding.precision import LargeValues, is_large, needs_all_rows
+from distboost.data.decoding.precision import LargeValues, suspect_features
 from distboost.data.sources.arrays import ArrayFragment, ArraySource, SparseSource
 from distboost.data.sources.base import Projection
 from distboost.data.spec import DataSpec
@@ -99,10 +99,7 @@ def _checks_precision(fragments: Sequence[ArrayFragment], spec: DataSpec) -> boo
 def _large_values(fragments: Sequence[ArrayFragment], missing: float | None) -> LargeValues:
     """A sample shows that nearly every feature is fine. Only the others are read whole."""
     first = next(_parts(fragments), np.empty((0, 0)))
-    found, sample = LargeValues(), first[:: 1 + len(first) // _SAMPLED_ROWS]
-    sample = np.where(sample == missing, 0, sample)
-    candidates = np.flatnonzero(is_large(sample).any(axis=0) | ~(np.abs(sample) > 0).any(axis=0))
-    suspects = np.array([feature for feature in candidates if needs_all_rows(sample[:, feature])], np.int64)
+    found, suspects = LargeValues(), suspect_features(first[:: 1 + len(first) // _SAMPLED_ROWS], missing)
     step = rows_per_batch(len(suspects))
     for values in _parts(fragments) if len(suspects) else ():
         for start in range(0, len(values), step):

@@ -3,23 +3,26 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from itertools import compress, filterfalse, repeat
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distboost.data.category_names import (
     canonical,
     canonical_text,
     canonical_value,
     is_plain_value,
+    is_surely_canonical,
     number_of,
     plain_name,
 )
-from distboost.data.decoding.values import to_names
+from distboost.data.decoding.values import dictionary_indices, to_names
 from distboost.data.schema import MAX_CATEGORIES, Category
 from distboost.data.sources.header import quantity
 from distboost.data.sources.text_values import looks_numeric, parse_values
@@ -31,6 +34,8 @@ _Name = TypeVar("_Name", str, int)
 # A text column is taken for an identifier if at least this many cells are filled, and this share of them differ.
 _IDENTIFIER_ROWS = 100
 _IDENTIFIER_SHARE = 0.75
+_LEAST_LOOKED_UP = 1024  # rows
+_STRINGS = (pa.string(), pa.large_string())
 _INTEGER = re.compile(r"-?[0-9]+")
 
 
@@ -42,6 +47,8 @@ class CategoryEncoder:
     typed: bool = False  # whether the column stores numbers or dates, so that only the value of a name matters
     missing: np.float32 | None = None
     format_1: bool = False
+    # The dictionary of the last column that had one, with its codes. A table's batches all have the same.
+    _last: list[tuple[pa.Array, np.ndarray] | None] = field(default_factory=lambda: [None], compare=False, repr=False)
 
     def is_missing(self, name: str | None) -> bool:
         if name is None or self.missing is None:
@@ -63,10 +70,50 @@ class CategoryEncoder:
         return to_names(array, column, durations_in_seconds=not self.format_1)
 
     def encode(self, array: pa.Array, column: str) -> np.ndarray:
+        """float32: each row's `code`."""
+        # Arrow hashes all the categories anew for each call, which only a long column repays.
+        if len(array) < _LEAST_LOOKED_UP + len(self.codes) // 4 or array.type not in _STRINGS or self.typed:
+            return self._encode_distinct(array, column)
+        names, exact = self._value_set
+        places = pc.index_in(array, names.cast(array.type))
+        found: np.ndarray = np.from_dlpack(places.fill_null(len(names)) if places.null_count else places)
+        codes = exact.take(found)
+        if places.null_count > array.null_count:
+            others = np.flatnonzero(np.isnan(codes))
+            codes[others] = self._encode_distinct(array.take(others), column)
+        return codes
+
+    @cached_property
+    def _value_set(self) -> tuple[pa.Array, np.ndarray]:
+        """The names that need no respelling, and their codes followed by NaN."""
+        return pa.array(list(self._exact_codes), pa.string()), np.array(
+            [*self._exact_codes.values(), np.nan], np.float32
+        )
+
+    def _encode_distinct(self, array: pa.Array, column: str) -> np.ndarray:
+        has_dictionary = pa.types.is_dictionary(array.type)
+        if has_dictionary and (last := self._last[0]) and last[0].equals(array.dictionary):
+            return last[1].take(dictionary_indices(array))
         distinct, indices = self.names(array, column)
         if self.typed and not self.format_1 and self._has_variants:
             self._refuse_variants(distinct, column)
-        return np.array([self.code(name) for name in distinct], np.float32).take(indices)
+        codes = self.codes_of(distinct)
+        if has_dictionary:
+            self._last[0] = array.dictionary, codes
+        return codes.take(indices)
+
+    def codes_of(self, names: list[str | None]) -> np.ndarray:
+        """float32: the `code` of each."""
+        codes = np.fromiter(map(self._exact_codes.get, names, repeat(-1)), np.float32, len(names))
+        for place in np.flatnonzero(codes < 0).tolist():
+            codes[place] = self.code(names[place])
+        return codes
+
+    @cached_property
+    def _exact_codes(self) -> Mapping[Any, int]:
+        if self.missing is None:
+            return self.codes
+        return {name: code for name, code in self.codes.items() if not self.is_missing(name)}
 
     def _refuse_variants(self, distinct: list[str | None], column: str) -> None:
         for name in filter(None, distinct):
@@ -90,7 +137,7 @@ class CategoryEncoder:
 
     @cached_property
     def _has_variants(self) -> bool:
-        return not all(map(_is_bare_integer, self.codes)) and len(self._by_spelling) < len(self.codes)
+        return not all(map(is_surely_canonical, self.codes)) and len(self._by_spelling) < len(self.codes)
 
 
 @dataclass
@@ -115,15 +162,21 @@ class ValueCounts:
         return categories if self.declared and self.levels_agree else sorted(categories)
 
     def count(self, distinct: list[str | None], indices: np.ndarray, known: CategoryEncoder) -> None:
-        found = ValueCounts()
-        for name, size in zip(distinct, np.bincount(indices, minlength=len(distinct)).tolist(), strict=True):
-            if name is None or not (size or self.declared) or known.is_missing(name):
-                continue
-            if not (known.codes and known.code(name) >= 0):
-                found.levels.append(name)
-                if size:
-                    found.counts[name] += size
-        found.rows = found.counts.total()
+        sizes = np.bincount(indices, minlength=len(distinct))
+        is_new = (sizes > 0) | self.declared
+        is_new[-1] = False
+        if known.missing is not None or distinct.count(None) > 1:
+            is_new[is_new] = [not known.is_missing(name) for name in compress(distinct, is_new.tolist())]
+        if known.codes:
+            is_new[is_new] = np.isnan(known.codes_of(list(compress(distinct, is_new.tolist()))))
+        levels, sizes = cast(list[str], list(compress(distinct, is_new.tolist()))), sizes[is_new]
+        found = ValueCounts(rows=int(sizes.sum()), levels=list(dict.fromkeys(levels)) if self.declared else [])
+        names, counts = list(compress(levels, sizes.tolist())), sizes[sizes > 0].tolist()
+        found.counts.update(dict(zip(names, counts, strict=True)))
+        if len(found.counts) < len(names):  # a dictionary may repeat a name
+            found.counts.clear()
+            for name, count in zip(names, counts, strict=True):
+                found.counts[name] += count
         self.include(found)
 
     def include(self, other: "ValueCounts") -> None:
@@ -132,9 +185,12 @@ class ValueCounts:
         if not self.overflowed:
             self.counts.update(other.counts)
             if self.declared and other.levels != self.levels:
-                self._merge_levels(list(dict.fromkeys(other.levels)))
+                self._merge_levels(other.levels)
 
     def _merge_levels(self, levels: list[str]) -> None:
+        if not self.levels:
+            self.levels = levels.copy()
+            return
         short, long = sorted((levels, self.levels), key=len)
         rest = iter(long)
         self.levels_agree &= all(level in rest for level in short)
@@ -147,27 +203,36 @@ class SpellingVariants:
 
     differ: bool = False
     _source: str = ""
-    _in_source: dict[str, str] = field(default_factory=dict)  # the first spelling of each value
-    _canonical: dict[str, str] = field(default_factory=dict)
+    _in_source: set[str] = field(default_factory=set)
+    _names: dict[str, int] = field(default_factory=dict)  # of all sources, in order. Only the keys matter
+    _respelled: dict[str, str] = field(default_factory=dict)  # the canonical spelling of those that have another
 
     def add(self, source: str, seen: ValueCounts) -> None:
         """The fragments of one file must be added one after another."""
         if source != self._source:
-            self._source, self._in_source = source, {}
-        for name in () if self.differ or len(self._canonical) > MAX_CATEGORIES else seen.counts:
-            if name not in self._canonical:
-                self._canonical[name] = canonical(name)
-            self.differ |= self._in_source.setdefault(self._canonical[name], name) != name
+            self._source, self._in_source = source, set()
+        if self.differ or len(self._names) > MAX_CATEGORIES:
+            return
+        for name in filterfalse(is_surely_canonical, filterfalse(self._names.__contains__, seen.counts)):
+            if (value := canonical(name)) != name:
+                self._respelled[name] = value
+        self._names.update(seen.counts)
+        before = len(self._in_source)
+        self._in_source.update(seen.counts)
+        self.differ = len(self._in_source) > before and bool(self._spelled_twice(self._in_source))
 
     def variants(self) -> list[str]:
         """Some spellings of one value, if there are any."""
-        counts = Counter(self._canonical.values())
-        value = next((value for value, count in counts.items() if count > 1), None)
-        return [name for name, found in self._canonical.items() if found == value]
+        twice = self._spelled_twice(self._names)
+        values = {name: self._respelled.get(name, name) for name in self._names} if twice else {}
+        first = next((value for value in values.values() if value in twice), None)
+        return [name for name, value in values.items() if value == first]
 
-
-def _is_bare_integer(name: str) -> bool:
-    return name.isdecimal() and (name == "0" or not name.startswith("0"))
+    def _spelled_twice(self, names: Container[str]) -> set[str]:
+        counts = Counter(value for name, value in self._respelled.items() if name in names)
+        return {
+            value for value, count in counts.items() if count + (value in names and value not in self._respelled) > 1
+        }
 
 
 def parsed_quantity(seen: ValueCounts, options: FileOptions) -> str | None:
@@ -178,7 +243,7 @@ def parsed_quantity(seen: ValueCounts, options: FileOptions) -> str | None:
 
 def mostly_numbers(seen: ValueCounts) -> bool:
     """Whether most cells, or most distinct values, look like numbers. A word for "unknown" can fill most cells."""
-    numeric = [count for name, count in seen.counts.items() if looks_numeric(name)]
+    numeric = list(map(seen.counts.__getitem__, filter(looks_numeric, seen.counts)))
     return 2 * sum(numeric) > seen.counts.total() or 2 * len(numeric) > len(seen.counts)
 
 

@@ -25,6 +25,7 @@ from distboost.errors import DataError
 
 # A column may have one of these in one file, and any kind in another.
 _COMPATIBLE_WITH_ALL = (ColumnKind.NULL, ColumnKind.UNTYPED)
+_NARROW = {pa.type_for_alias(name).id for name in ("null", "bool", "i1", "u1", "i2", "u2", "f2", "f4")}
 
 
 class ColumnKinds:
@@ -86,13 +87,12 @@ class ColumnKinds:
     def encoder(self, name: str, categories: tuple[Category, ...]) -> CategoryEncoder:
         marked = not self.format_1 and self.holds_numbers(name) and name in self._usage.categorical | self._value_coded
         missing = self._spec.marker if marked and name not in self._usage.roles.get("label", ()) else None
-        codes = {str(category): code for code, category in enumerate(categories)}
+        codes = dict(zip(map(str, categories), range(len(categories)), strict=True))
         return CategoryEncoder(codes, typed=self.typed(name), missing=missing, format_1=self.format_1)
 
     def is_wide(self, name: str) -> bool:
         """Whether the column can hold more digits than float32."""
-        narrow = (pa.null(), pa.bool_(), pa.int8(), pa.uint8(), pa.int16(), pa.uint16(), pa.float16(), pa.float32())
-        return any(field.type not in narrow for field in self._fields[name])
+        return any(field.type.id not in _NARROW for field in self._fields[name])
 
     def common_type(self, name: str) -> pa.DataType:
         """A type that holds the column's values from every fragment."""

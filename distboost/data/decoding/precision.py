@@ -21,12 +21,15 @@ def is_large(values: np.ndarray) -> np.ndarray:
     return (magnitude >= _EXACT_INTEGERS) & (magnitude <= _LARGEST)
 
 
-def needs_all_rows(sample: np.ndarray) -> bool:
-    """Whether float32 might merge too many of a feature's values, judging by a sample of them."""
-    large = sample[is_large(sample)]
-    if not len(large):
-        return not (np.abs(sample) > 0).any()
-    return len(np.unique(large[~_is_date_number(large)].astype(np.float32))) <= _COARSE_STEPS
+def suspect_features(sample: np.ndarray, missing: float | None) -> np.ndarray:
+    """The features of which float32 might merge too many values, judging by a sample of rows."""
+    sample = sample if missing is None else np.where(sample == missing, 0, sample)
+    magnitude = np.fmax.reduce(np.abs(sample), axis=0, initial=0)
+    suspect = magnitude == 0
+    for feature in np.flatnonzero(magnitude >= _EXACT_INTEGERS):
+        if len(large := sample[is_large(sample[:, feature]), feature]):
+            suspect[feature] = len(np.unique(large[~_is_date_number(large)].astype(np.float32))) <= _COARSE_STEPS
+    return np.flatnonzero(suspect)
 
 
 @dataclass
@@ -50,6 +53,11 @@ class LargeValues:
 
     def add(self, features: np.ndarray | int, values: np.ndarray, missing: float | None) -> None:
         """`features` broadcasts to the shape of `values`."""
+        if (
+            not values.size
+            or -_EXACT_INTEGERS < np.fmin.reduce(values, None) <= np.fmax.reduce(values, None) < _EXACT_INTEGERS
+        ):
+            return
         features = np.broadcast_to(features, values.shape)
         if len(concerned := np.setdiff1d(features[is_large(values)], self.resolved)):
             kept = np.isin(features, concerned) & np.isfinite(values) & (values != missing)

@@ -3,18 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 
 import numpy as np
 import pyarrow as pa
 
+from distboost.data.batch import BATCH_CELLS
 from distboost.data.decoding.base import InvalidRows
 from distboost.data.decoding.categories import CategoryEncoder, ValueCounts
-from distboost.data.decoding.precision import LargeValues, needs_all_rows
+from distboost.data.decoding.plain_columns import PlainColumns
+from distboost.data.decoding.precision import LargeValues, suspect_features
 from distboost.data.decoding.values import locating_errors, to_names, to_numbers
 from distboost.data.queries import QueryRuns, runs_of_names
 from distboost.data.sources.base import Projection
 from distboost.data.sources.header import TabularFragment
+from distboost.data.sources.table import MemoryFragment
 from distboost.data.spec import FileOptions
 
 
@@ -44,7 +47,7 @@ class StatisticsScan:
         as_numbers = tuple(name for _, name in targets if name not in self.known)
         projection = Projection(as_numbers, as_names, skips_empty_rows=self.skips_empty_rows, rounds=True)
         found = FragmentStatistics(counts={name: ValueCounts(declared=name in self.declared) for name in self.known})
-        for first_row, batch in _numbered(fragment, projection):
+        for first_row, batch in _numbered(fragment, projection, large=True):
             found.sizes.append(batch.num_rows)
             column = partial(fragment.header.column, batch)
             with locating_errors(fragment, projection, first_row):
@@ -80,22 +83,33 @@ class NumberScan:
 
     def suspects(self, fragment: TabularFragment) -> list[str]:
         """The columns that may be too precise for float32, judging by the first batch."""
-        first_batch = islice(self._values(fragment, rounds=False), len(self.columns))
-        return [self.columns[index] for index, values in first_batch if needs_all_rows(values[values != self.missing])]
+        suspects: list[str] = []
+        for indices, values in self._values(fragment, rounds=False, batches=1):
+            suspects += [self.columns[index] for index in indices[suspect_features(values.T, self.missing)]]
+        return sorted(suspects, key=dict(zip(self.columns, count())).__getitem__)
 
     def large_values(self, fragment: TabularFragment) -> LargeValues:
         found = LargeValues()
-        for index, values in self._values(fragment, rounds=True):
-            found.add(index, values, self.missing)
+        for indices, values in self._values(fragment, rounds=True):
+            found.add(indices[:, None], values, self.missing)
         return found
 
-    def _values(self, fragment: TabularFragment, *, rounds: bool) -> Iterator[tuple[int, np.ndarray]]:
+    def _values(
+        self, fragment: TabularFragment, *, rounds: bool, batches: int | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Some columns' indices, and their values in a batch as float64[columns, rows]."""
         projection = Projection(self.columns, skips_empty_rows=True, rounds=rounds)
-        for first_row, batch in _numbered(fragment, projection):
+        plain = PlainColumns(dict(enumerate(self.columns)))
+        for first_row, batch in islice(_numbered(fragment, projection), batches):
+            left = np.ones(len(self.columns), bool)
+            for indices, values in plain.read(batch):
+                left[indices] = False
+                yield indices, values.astype(np.float64, copy=False)
             with locating_errors(fragment, projection, first_row):
-                for index, name in enumerate(self.columns):
+                for index in np.flatnonzero(left).tolist():
+                    name = self.columns[index]
                     values = to_numbers(fragment.header.column(batch, name), name, self.options)
-                    yield index, values.astype(np.float64, copy=False)
+                    yield np.array([index]), values.astype(np.float64, copy=False)[None]
 
 
 def filled_columns(columns: tuple[str, ...], fragment: TabularFragment) -> set[str]:
@@ -112,8 +126,15 @@ def _missing(distinct: list[str | None], indices: np.ndarray) -> np.ndarray:
     return np.array([name is None for name in distinct]).take(indices)
 
 
-def _numbered(fragment: TabularFragment, projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
-    first_row = 0
-    for batch in fragment.read(projection):
+def _numbered(
+    fragment: TabularFragment, projection: Projection, *, large: bool = False
+) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Each batch costs time for each of its names, and `large` ones of a table in memory take no more room."""
+    first_row, batches = 0, fragment.read(projection)
+    if large and isinstance(fragment, MemoryFragment):
+        table = fragment.table.select(fragment.header.stored(projection))
+        if table.num_columns and not any(map(pa.types.is_run_end_encoded, table.schema.types)):
+            batches = iter(table.to_batches(BATCH_CELLS // max(len(projection.numbers), 1) + 1))
+    for batch in batches:
         yield first_row, batch
         first_row += batch.num_rows

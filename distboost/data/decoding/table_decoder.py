@@ -9,6 +9,7 @@ import pyarrow as pa
 from distboost.data.batch import Batch, SparseRows, Targets, starts_of
 from distboost.data.decoding.base import RowReader, SourceInfo
 from distboost.data.decoding.categories import CategoryEncoder
+from distboost.data.decoding.plain_columns import PlainColumns
 from distboost.data.decoding.values import dictionary_codes, locating_errors, to_numbers
 from distboost.data.sources.base import Projection
 from distboost.data.sources.header import Field, Header, TabularFragment, batch_without_columns
@@ -41,6 +42,12 @@ class TableDecoder:
         carried = tuple(self.carried.names)
         return Projection(as_numbers, tuple(self.encoders), carried, self.skips_empty_rows, rounds=True)
 
+    @cached_property
+    def _plain(self) -> PlainColumns:
+        others = {*self.encoders, *self.by_dictionary_code, *self.unmarked}
+        others.update(name for name, quantity in self.quantities.items() if quantity != "number")
+        return PlainColumns({place: name for place, name in enumerate(self.features) if name not in others})
+
     def decode(self, raw: pa.RecordBatch, fragment: TabularFragment, first_row: int) -> Batch:
         with locating_errors(fragment, self.projection, first_row):
             targets = {role: self._columns(raw, fragment.header, names, None) for role, names in self.roles.items()}
@@ -55,8 +62,15 @@ class TableDecoder:
         self, raw: pa.RecordBatch, header: Header, names: tuple[str, ...], missing: np.float32 | None
     ) -> np.ndarray:
         columns = np.empty((len(names), raw.num_rows), np.float32)
+        left = np.ones(len(names), bool)
         with np.errstate(over="ignore"):
-            for name, column in zip(names, columns, strict=True):
+            for places, values in self._plain.read(raw) if names is self.features else ():
+                if missing is not None:
+                    values = values.astype(np.float32)
+                    np.putmask(values, values == missing, np.nan)
+                columns[places], left[places] = values, False
+            for place in left.nonzero()[0].tolist():
+                name, column = names[place], columns[place]
                 array = header.column(raw, name)
                 if name in self.encoders:
                     column[:] = self.encoders[name].encode(array, name)

@@ -72,8 +72,15 @@ def to_names(array: pa.Array, name: str, *, durations_in_seconds: bool = False) 
         distinct = pa.array(_seconds(distinct))
     if pa.types.is_floating(distinct.type):
         distinct = pc.if_else(pc.is_nan(distinct), pa.scalar(None, distinct.type), pc.add(distinct, 0))  # -0.0 is 0.0
-    indices = array.indices.cast(pa.int32()).fill_null(len(distinct)).to_numpy()
-    return [*_strings(distinct, name).to_pylist(), None], indices
+    return [*_strings(distinct, name).to_pylist(), None], dictionary_indices(array)
+
+
+def dictionary_indices(array: pa.Array) -> np.ndarray:
+    """Each row's place in the dictionary, or the dictionary's length where it is missing."""
+    indices = array.indices
+    if indices.null_count or indices.type == pa.uint64():
+        indices = indices.cast(pa.int32()).fill_null(len(array.dictionary))
+    return np.from_dlpack(indices)
 
 
 def _without_extension(array: pa.Array) -> pa.Array:
