@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _MODULES = {"threads": "threads", "processes": "processes", "ray": "ray_actors"}  # of distboost_actors
 BACKENDS = tuple(_MODULES)
+ALLREDUCES = ("auto", "shared_memory", "driver", "reduce_scatter")
 _MOST_THREADS = 2**31 - 1  # as for `nthread`
 _LARGEST_AMOUNT = 1e308
 _LONGEST_WAIT = 1e9  # seconds: as good as for ever, and sockets and queues overflow not far beyond
@@ -40,6 +41,9 @@ class Workers:
 
     Each worker keeps up to `max_memory` of its rows in memory, and the rest on disk. With `cache_dir`, it keeps its
     binned rows there for later jobs, up to `cache_size`. Sizes are bytes, or text such as "8GiB".
+
+    `allreduce` forces one way to sum the workers' histograms: "shared_memory", "driver" or "reduce_scatter". All give
+    the same model, and "auto" takes the fastest.
 
     On Ray, each worker reserves `cpus` (by default one for each thread), `memory`, `gpus` and custom `resources`, and
     listens on one of `ports`, given as (first, last).
@@ -61,6 +65,7 @@ class Workers:
         max_memory: int | str | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
         cache_size: int | str | None = None,
+        allreduce: str = "auto",
         cpus: float | None = None,
         memory: int | str | None = None,
         gpus: float = 0,
@@ -76,6 +81,10 @@ class Workers:
         ray_only = {"cpus": cpus, "memory": memory, "gpus": gpus, "resources": resources, "ports": ports}
         if backend != "ray" and (given := [name for name, value in ray_only.items() if value]):
             raise ParameterError(f"{' and '.join(given)} can be set for the ray backend only, not for {backend}.")
+        if allreduce not in ALLREDUCES:
+            raise ParameterError(f"allreduce must be one of {', '.join(ALLREDUCES)}, not {allreduce!r}.")
+        if backend == "threads" and allreduce not in ("auto", "shared_memory"):
+            raise ParameterError(f"allreduce={allreduce} needs the ray or processes backend: threads share memory.")
         if cache_size is not None and cache_dir is None:
             raise ParameterError("cache_size limits the folder cache_dir, so give that too.")
         self.backend = backend
@@ -88,6 +97,7 @@ class Workers:
             cache_dir=None if cache_dir is None else _local_folder("cache_dir", cache_dir),
             cache_size=None if cache_size is None else parse_size("cache_size", cache_size),
             threads=None if threads is None else _whole("threads", threads),
+            allreduce=allreduce,
             cpus=None if cpus is None else _amount("cpus", cpus),
             memory=None if memory is None else parse_size("memory", memory),
             gpus=_amount("gpus", gpus),

@@ -19,6 +19,10 @@ class StartError(Exception):
     """The workers cannot be placed or started. The message states what was needed and what is available."""
 
 
+class CallAborted(BaseException):
+    """The call has failed elsewhere. Not an Exception, so that the function that was called does not catch it."""
+
+
 class Member(NamedTuple):
     """One worker process."""
 
@@ -78,6 +82,7 @@ class Worker:
         self.state: dict[Any, Any] = {}  # kept between calls, and when other workers are lost
         self.calls = 0
         self.busy_seconds = 0.0  # spent in calls, and not waiting for other workers
+        self.epoch = 0  # rises on all workers between the same two calls, after a failed call or a change of ranks
 
     def all_to_all(self, messages: Sequence[Any]) -> list[Any]:
         """Send `messages[r]` to rank r and return what each rank sent here. All workers call it at the same point.
@@ -85,6 +90,12 @@ class Worker:
         Arrays that arrive are writable and aligned. The worker's message to itself is not copied.
         """
         return list(messages)
+
+    def on_abort(self, method: Callable[[], None]) -> None:
+        """Have a bound method called, on any thread, if a call fails here or elsewhere. Its object is not kept alive.
+
+        This is how a wait for another worker ends, if that wait is not in `all_to_all`. It holds for this epoch.
+        """
 
     def call_in_background(self, member: Member, function: Callable[..., Result], *args: Any) -> Result:
         """As `Group.call_in_background`, from one worker to another or to itself."""

@@ -9,8 +9,9 @@ from queue import Empty
 from typing import Any, NoReturn
 
 from distboost_actors import background
+from distboost_actors.aborts import AbortWatch
 from distboost_actors.connection import ABORTED, DATA, ERROR, LOG, PEER_LOST, RESULT, Connection, Message, poll
-from distboost_actors.group import Member, Result, Worker
+from distboost_actors.group import CallAborted, Member, Result, Worker
 from distboost_actors.handshake import Acceptor, Address, Credentials, PeerSocket, connect, is_reachable
 from distboost_actors.log_forwarding import ForwardedLog, forward_logs
 from distboost_actors.serialization import deserialize, serialize, serialize_exception
@@ -19,10 +20,6 @@ from distboost_actors.settings import GroupSettings
 _NO_PAYLOAD = serialize(None)
 # Most waits while a tree grows are shorter than this, and waking a sleeping core would lengthen each noticeably.
 _SPIN_SECONDS = 0.0005
-
-
-class _CallAborted(BaseException):
-    """The call has failed elsewhere. Not an Exception, so that the function that was called does not catch it."""
 
 
 class _PeerLost(BaseException):
@@ -42,7 +39,7 @@ class RemoteWorker(Worker):
 
     def serve(self) -> NoReturn:
         threading.Thread(target=background.serve, args=(self, self._acceptor), daemon=True).start()
-        self._driver = Connection(self._acceptor.drivers.get())  # it comes when this worker first gets a rank
+        self._accept_driver()  # it comes when this worker first gets a rank
         forward_logs(self.settings.logger, self._send_log)
         while True:
             driver = self._driver
@@ -53,7 +50,15 @@ class RemoteWorker(Worker):
             else:
                 # The driver aborts a call by disconnecting, and connects again for the next one.
                 driver.close()
-                self._driver = Connection(self._acceptor.drivers.get())
+                self._accept_driver()
+
+    def _accept_driver(self) -> None:
+        sock = self._acceptor.drivers.get()
+        self._driver, self._aborts = Connection(sock), AbortWatch(sock)
+        self.epoch += 1
+
+    def on_abort(self, method: Callable[[], None]) -> None:
+        self._aborts.add(method)
 
     def all_to_all(self, messages: Sequence[Any]) -> list[Any]:
         if len(messages) != self.size:
@@ -90,6 +95,7 @@ class RemoteWorker(Worker):
         for peer in self._peers.values():
             peer.close()
         self.rank, self.size, self._peers, self._addresses = rank, len(addresses), {}, addresses
+        self.epoch += 1
         timeout = 2 * self.settings.probe_seconds
         for lower, address in enumerate(addresses[:rank]):
             try:
@@ -121,7 +127,7 @@ class RemoteWorker(Worker):
         while inbox and inbox[0].call_id < self._call_id:
             inbox.popleft()
         if inbox and (inbox[0].kind == ABORTED or inbox[0].call_id > self._call_id):
-            raise _CallAborted
+            raise CallAborted
         if not peer.open:
             raise _PeerLost(f"lost its connection to {self._addresses[rank][0]}:{self._addresses[rank][1]}")
         return bool(inbox) and not peer.outbox
@@ -132,7 +138,7 @@ class RemoteWorker(Worker):
 
     def _check_driver(self) -> None:
         if not self._driver.open:
-            raise _CallAborted
+            raise CallAborted
 
     def _run_call(self, call: Message) -> None:
         if call.call_id <= self._call_id:
@@ -143,11 +149,12 @@ class RemoteWorker(Worker):
         try:
             function, args = deserialize(call.buffers)
             kind, buffers = RESULT, serialize(function(self, *args))
-        except _CallAborted:
+        except CallAborted:
             kind, buffers = ABORTED, _NO_PAYLOAD
         except _PeerLost as reason:
             kind, buffers = PEER_LOST, serialize(str(reason))
         except BaseException as error:
+            self._aborts.abort()  # the driver waits for the lower ranks' replies before it aborts the call
             kind, buffers = ERROR, serialize_exception(error)
             for peer in self._peers.values():
                 peer.send(self._call_id, ABORTED, _NO_PAYLOAD)

@@ -14,6 +14,7 @@ class GroupSettings:
     max_memory: int | None = None  # bytes; None: its share of what its node has free
     cache_dir: str | None = None  # a folder on its own node, for what outlives the job
     cache_size: int | None = None  # bytes in that folder
+    allreduce: str = "auto"  # how the workers sum their arrays; only the group's user gives it a meaning
     # What Ray reserves for each worker.
     cpus: float | None = None  # None: one for each thread
     memory: int | None = None  # bytes

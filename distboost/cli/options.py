@@ -185,6 +185,11 @@ WORKERS = OptionGroup(
             help="How many losses of workers to survive. Default: any, while rounds finish.",
         ),
         option(
+            "--allreduce",
+            type=click.Choice(["auto", "shared_memory", "driver", "reduce_scatter"]),
+            help="Force one way to sum the workers' histograms. All give the same model.",
+        ),
+        option(
             "--cpus-per-worker", "cpus", type=float, metavar="N", help="Ray: CPUs to reserve. Default: one a thread."
         ),
         option("--gpus-per-worker", "gpus", type=float, metavar="N", help="Ray: GPUs to reserve."),

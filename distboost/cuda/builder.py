@@ -18,9 +18,10 @@ from distboost.cuda.routes import make_split_tables
 from distboost.cuda.state import DeviceInput
 from distboost.data.binned import BYTE_CODES, SPARSE
 from distboost.data.binning.stores import sparse_bin_starts
-from distboost.distributed.allreduce import barrier_wait
+from distboost.distributed.barrier import barrier_wait
 from distboost.distributed.binned_shard import BinnedShard
 from distboost.distributed.shard import TreeInput
+from distboost.distributed.team import Team
 from distboost.jit import kernel
 from distboost.tree.builder import GrowerConfig, TreeBuilder, TreeRequest
 from distboost.tree.frontier import Capacity, Frontier, init_root, pick_splits_kernel
@@ -36,9 +37,12 @@ _WAKING_BINS = 2**14  # as many as can be searched in the time that it takes to 
 
 class GpuTreeBuilder(TreeBuilder):
     levels_have_latency = True
+    grows_together = False
 
-    def __init__(self, worker: Worker, config: GrowerConfig, binned: BinnedShard) -> None:
-        super().__init__(worker, config, binned)
+    def __init__(
+        self, worker: Worker, config: GrowerConfig, binned: BinnedShard, team: Team | None = None, place: int = 0
+    ) -> None:
+        super().__init__(worker, config, binned, team, place)
         self._histograms: DeviceHistograms | None = None
 
     @staticmethod
@@ -51,9 +55,9 @@ class GpuTreeBuilder(TreeBuilder):
         rows = device_bins_of(gpu_of(self.worker, self.config.device), [each.binned for each in inputs])
         if self._histograms is None or self._histograms.rows is not rows:
             self._histograms = DeviceHistograms(rows, self.config.capacity, int(self.whole_layout.slices[-1]))
-            self.buffers = self.buffers._replace(
-                built=self._histograms.built[None], root_sums=self.buffers.root_sums[:1]
-            )
+            if not self.team.is_shared:
+                built, root_sums = self._histograms.built[None], self.buffers.root_sums[:1]
+                self.buffers = self.buffers._replace(built=built, root_sums=root_sums)
         if isinstance(inputs[0], DeviceInput):
             state = inputs[0].state
             gradients, eligible = state.sampled or (state.fetch_gradients(), state.sets[0].mask)
@@ -89,8 +93,10 @@ class GpuTreeBuilder(TreeBuilder):
                 if frontier is self.frontiers[0]:
                     histograms.start_level(frontier)
         if picked is None:
-            self.buffers.root_sums[0] = histograms.root_sums()
+            self.buffers.root_sums[self.team.first] = histograms.root_sums()
         histograms.collect()
+        if self.team.is_shared:  # the GPU can write only to pinned memory. The other threads' entries stay zero
+            self.buffers.built[self.team.first, : self._jobs()] = histograms.built[: self._jobs()]
 
 
 @kernel

@@ -60,6 +60,7 @@ class Cluster:
         self.workers, self._number = workers, next(_numbers)
         self.restarts = 0
         self.turns = 0  # how often it has taken the workers over from another job
+        self.allreduce: str | None = None  # the way in which its last histograms were summed
         with workers.lock:
             is_new = workers.placement is None
             self.placement = workers.placement = workers.placement or Placement(workers.group())

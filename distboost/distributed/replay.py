@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from distboost.distributed.allreduce import barrier_wait, make_barrier
+from distboost.distributed.barrier import barrier_wait, make_barrier
 from distboost.jit import KernelCall, formula, kernel, recording
 from distboost.numerics.intrinsics import address, aligned_zeros, atomic_load, yield_processor
 from distboost.numerics.native_calls import WORD, CallPacker, compare_and_swap, flatten, make_calls

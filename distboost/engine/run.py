@@ -104,6 +104,10 @@ class Run:
         return self._cluster.events
 
     @property
+    def allreduce(self) -> str | None:
+        return self._cluster.allreduce
+
+    @property
     def restarts(self) -> int:
         return self._cluster.restarts
 

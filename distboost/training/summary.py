@@ -97,7 +97,7 @@ class SummaryWriter(AbstractContextManager):
         summary["rounds"] = history.first_round + history.epochs
         summary["metrics"] = scores_at(log)
         summary["checkpoint"] = files.redacted(saver.path) if saver and saver.path else None
-        summary["restarts"] = run.restarts
+        summary["restarts"], summary["allreduce"] = run.restarts, run.allreduce
         summary["workers"], summary["events"] = _describe_workers(run), [event._asdict() for event in run.events]
         summary["seconds"] = run.seconds | {"save": saver.seconds if saver else 0.0}
         if best := _best_epoch(log, run.model.attributes, history.first_round):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distboost.data.binned import BinnedRows, Bundling, Cuts
-from distboost.distributed.allreduce import barrier_wait
+from distboost.distributed.barrier import barrier_wait
 from distboost.distributed.binned_shard import BinnedShard
 from distboost.distributed.pages import PagedBins
 from distboost.distributed.shard import TreeInput
@@ -175,13 +175,15 @@ def grow_tree(
     rows: PageRows,
     tree: TreeContext,
 ) -> None:
-    """A whole tree in one call, for when all shards are in this process."""
+    """A whole tree in one call, for when all shards are in one team's memory."""
     threads = len(buffers.found)
     while frontier.state[0]["jobs"]:
         _build_level(thread, buffers, frontier, rows, tree)
         if not barrier_wait(barrier, threads):
-            return
+            break
         _search_level(thread, buffers, len(buffers.built), frontier, searcher, tree)
         if not barrier_wait(barrier, threads):
-            return
+            break
         pick_splits(frontier, buffers.found, tree.params, tree.scale.units)
+    if frontier.state[0]["jobs"]:
+        frontier.state[0]["out_of_nodes"] = 1  # the barrier was cancelled, and the tree must not be used

@@ -102,11 +102,11 @@ def mark_bin(marks: int, position: int) -> None:
 @device_function
 def mark_bins(marks: int, first: int, last: int) -> None:
     for word in range(first >> 8, (last + WORD_BINS - 1) >> 8 if first < last else 0):
-        add_marks(marks, word, _between(word, first, last))
+        add_marks(marks, word, marks_between(word, first, last))
 
 
 @formula
-def _between(word: int, first: int, last: int) -> int:
+def marks_between(word: int, first: int, last: int) -> int:
     """The marks of a word whose lines hold any of the bins `first` to `last`. There must be one."""
     low, high = max((first >> 2) - 64 * word, 0), min(((last - 1) >> 2) - 64 * word, 63)
     return (-1 << low) & ~(-2 << high)
@@ -184,7 +184,7 @@ def list_lines(index: int, first: int, last: int, lines: np.ndarray) -> int:
     """List the marked lines that hold any of the bins `first` to `last`, counted from that of the first."""
     count = 0
     for word in range(first >> 8, (last + WORD_BINS - 1) >> 8):
-        bits = load_word(index + 16 * word) & _between(word, first, last)
+        bits = load_word(index + 16 * word) & marks_between(word, first, last)
         while bits:
             lines[np.uint64(count)] = 64 * word + trailing_zeros(bits) - (first >> 2)
             count, bits = count + 1, bits & (bits - 1)

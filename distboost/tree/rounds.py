@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from distboost.distributed.allreduce import make_barrier
 from distboost.distributed.replay import Replays
 from distboost.distributed.shard import TreeInput
 from distboost.model.tree import Tree
@@ -22,7 +21,7 @@ class RoundBuilder:
 
     def __init__(self, builder: TreeBuilder, inputs: list[TreeInput], config: GrowerConfig) -> None:
         self.builder, self._inputs, self._config = builder, inputs, config
-        self._replays, self._barrier = Replays(builder.worker), make_barrier()
+        self._replays = Replays(builder.worker)
         self._exports = [TreeExport(config.capacity.nodes, config.capacity.outputs) for _ in builder.threads]
         self._margins = [margins for each in inputs for margins in each.shard.margins]
         self._pages: list[object] = [None] * len(self._margins)
@@ -31,6 +30,7 @@ class RoundBuilder:
     def grow(self, requests: Sequence[TreeRequest], eta: float, backup: bool) -> list[Tree | None]:
         """Grow the trees and add them. Those that are None have changed nothing, and need room for more nodes."""
         self._follow_pages()
+        rounds = [margins.rounds for margins in self._margins]
         for margins in self._margins:
             margins.begin_change(backup)
         trees: list[Tree | None] = [None] * len(requests)
@@ -38,6 +38,10 @@ class RoundBuilder:
             trees[index] = self._grow_tree(request, np.float64(eta))
             if trees[index] is None:
                 break
+        if trees[0] is None and all(frontier.state["out_of_nodes"][0] for frontier in self.builder.frontiers):
+            # No thread has added anything. If a worker was lost, that spares this one from rebuilding its margins.
+            for margins, before in zip(self._margins, rounds, strict=True):
+                margins.rounds = before
         return trees
 
     def _follow_pages(self) -> None:
@@ -59,13 +63,13 @@ class RoundBuilder:
 
         key = (request.first_output, request.scale.packed) if self._may_replay else None
         variables = request.scale, request.row_sample, request.column_key, eta
-        self._replays.map(key, prepare, len(builder.threads), variables, self._barrier[1:])
+        self._replays.map(key, prepare, len(builder.threads), variables, builder.team.cancelled)
         return self._exports[0].take(builder.frontiers[0], builder.cuts)
 
     def _step(self, request: TreeRequest, eta: np.float64, thread: int) -> None:
         builder, shards = self.builder, len(self._inputs)
         frontier, export = builder.frontiers[thread], self._exports[thread]
-        builder.grow_on_thread(self._barrier, thread)
+        builder.grow_on_thread(builder.barrier, thread)
         export.fill(frontier, builder.cuts, self._config.params.penalty, request.scale, eta)
         outputs = slice(request.first_output, request.first_output + self._config.capacity.outputs)
         # Threads that share one shard divide its data sets among them.

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import psutil
 
 import distboost as db
+from distboost.distributed.team import Team
+from distboost.tree.level_exchange import Workspace
 from tests.samples import mixed_table
 
 ROUNDS = 6
@@ -81,7 +83,7 @@ def lose_node():
 
 
 class MidTree(db.callback.TrainingCallback):
-    """In each of `rounds`, one worker calls `fault` as the histograms of the tree's second level are exchanged."""
+    """In each of `rounds`, one worker calls `fault` while the others wait for its histograms."""
 
     def __init__(self, workers, fault, rounds=(2,), rank=1):
         self.workers, self.fault, self.rounds, self.rank = workers, fault, rounds, rank
@@ -93,12 +95,16 @@ class MidTree(db.callback.TrainingCallback):
 
 
 def _inject(worker, fault, rank):
-    def first(messages):
-        worker.all_to_all = lambda messages: fault()
-        return type(worker).all_to_all(worker, messages)
+    enter, grow_level = Team.__enter__, Workspace.grow_level
+
+    def in_shared_memory(team):
+        return fault() if len(team.hosts) == 1 else enter(team)
+
+    def by_levels(workspace, picks):
+        return grow_level(workspace, picks) if all(picked is None for picked in picks.values()) else fault()
 
     if worker.rank == rank:
-        worker.all_to_all = first
+        Team.__enter__, Workspace.grow_level = in_shared_memory, by_levels
 
 
 class _DieAfter(NamedTuple):

@@ -20,9 +20,11 @@ def test_workers_killed_at_each_step_of_loading(rows_file, undisturbed, caplog):
     assert len(restarts(caplog)) == 4
 
 
-@pytest.mark.parametrize("fault", [faults.die, faults.freeze])
-def test_a_worker_lost_mid_tree_is_replaced_and_the_others_stay(fault, undisturbed, caplog):
-    with db.Workers("processes", count=3, threads=2, heartbeat_timeout=2) as workers:
+@pytest.mark.parametrize(
+    ("fault", "allreduce"), [(faults.die, "auto"), (faults.freeze, "auto"), (faults.die, "reduce_scatter")]
+)
+def test_a_worker_lost_mid_tree_is_replaced_and_the_others_stay(fault, allreduce, undisturbed, caplog):
+    with db.Workers("processes", count=3, threads=2, heartbeat_timeout=2, allreduce=allreduce) as workers:
         before = workers.group().pids()
         assert faults.train(workers, callbacks=[faults.MidTree(workers, fault)]) == undisturbed
         assert [old == new for old, new in zip(before, workers.group().pids(), strict=True)] == [True, False, True]

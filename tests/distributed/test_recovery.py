@@ -12,6 +12,9 @@ import distboost as db
 from distboost.distributed.shard import Margins
 from distboost.engine.run import Run
 from distboost.params import Params
+from distboost.tree import planning
+from distboost.tree.rounds import RoundBuilder
+from tests.cluster.faults import die
 from tests.samples import base, mixed_table
 
 THREE_CLASSES = {"objective": "multi:softprob", "num_class": 3, "max_depth": 2, "subsample": 0.8}
@@ -45,21 +48,35 @@ def forbid_reading_again(worker):
     Margins.add_model = refuse
 
 
-def test_a_round_of_several_trees_is_rolled_back_without_reading_rows(monkeypatch):
-    data = classes()
-    with db.Workers("processes", 2, 1) as workers, Run(workers, Params.parse(THREE_CLASSES), data) as run:
+def die_before_tree(worker, position):
+    grow = RoundBuilder._grow_tree
+    if worker.rank == 1:
+        RoundBuilder._grow_tree = lambda self, tree, eta: die() if tree.position == position else grow(self, tree, eta)
+
+
+@pytest.mark.parametrize(
+    ("allreduce", "params", "position"),
+    [("reduce_scatter", THREE_CLASSES, 2), ("auto", THREE_CLASSES, 2), ("auto", {"max_depth": 2}, 0)],
+    ids=["by levels", "whole trees", "one tree"],
+)
+def test_a_round_is_rolled_back_without_reading_rows(allreduce, params, position, monkeypatch):
+    data, workers = classes(), db.Workers("processes", 2, 1, allreduce=allreduce)
+    monkeypatch.setattr(planning, "_TOGETHER_BYTES", 0)
+    with workers, Run(workers, Params.parse(params), data) as run:
         group = workers.group()
         run.boost()
         group.call(forbid_reading_again)
-        # The gradients take one exchange and each tree two, so two of the round's trees are in the margins by then.
-        before_exchange(monkeypatch, group, 6, kill(group, 1))
+        if allreduce == "auto":
+            group.call(die_before_tree, position)
+        else:  # the gradients take one exchange and each tree two
+            before_exchange(monkeypatch, group, 2 + 2 * position, kill(group, 1))
         run.boost()
         run.boost()
         assert run.restarts == 1
-    assert db.Booster.from_model(run.model).save_raw() == db.train(THREE_CLASSES, data, 3).save_raw()
+    assert db.Booster.from_model(run.model).save_raw() == db.train(params, data, 3).save_raw()
 
 
-@pytest.mark.parametrize("exchange", range(8))
+@pytest.mark.parametrize("exchange", range(4))
 def test_an_interrupted_round_adds_nothing(monkeypatch, exchange):
     def interrupt():
         raise KeyboardInterrupt
@@ -70,7 +87,7 @@ def test_an_interrupted_round_adds_nothing(monkeypatch, exchange):
         with pytest.raises(KeyboardInterrupt):
             while True:
                 run.boost()
-        assert run.model.rounds == exchange // 4
+        assert run.model.rounds == exchange // 2
         while run.model.rounds < 3:
             run.boost()
     assert db.Booster.from_model(run.model).save_raw() == db.train(THREE_CLASSES, data, 3).save_raw()

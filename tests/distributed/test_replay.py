@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from distboost.distributed.allreduce import barrier_wait, make_barrier
+from distboost.distributed.barrier import barrier_wait, make_barrier
 from distboost.distributed.replay import Replays
 from distboost.jit import kernel
 from distboost_actors import Worker

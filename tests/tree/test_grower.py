@@ -5,7 +5,7 @@ import pytest
 
 import distboost as db
 from distboost.boosters.exact import ExactBuilder
-from distboost.tree import grower
+from distboost.tree import planning
 from distboost.tree.builder import TreeBuilder
 from distboost.tree.feature_parallel import FeatureParallelBuilder
 from tests.tree.references import tree_predictions
@@ -35,7 +35,7 @@ def count_calls(monkeypatch, owner, name):
     [
         ({}, 3, {}, (TreeBuilder, "grow_on_thread")),
         ({"grow_policy": "lossguide", "max_leaves": 8}, 3, {}, (TreeBuilder, "grow_on_thread")),
-        ({}, 3, {"_MOST_CELLS_IN_ONE_CALL": 0}, (TreeBuilder, "grow_level")),
+        ({}, 3, {"_MOST_CELLS_IN_ONE_CALL": 0}, (TreeBuilder, "build_level")),
         ({"nthread": 2}, None, {}, (FeatureParallelBuilder, "view_of")),
         ({"tree_method": "approx"}, 2, {}, (TreeBuilder, "grow_on_thread")),
         ({"tree_method": "exact"}, 3, {}, (ExactBuilder, "grow")),
@@ -45,7 +45,7 @@ def count_calls(monkeypatch, owner, name):
 def test_the_tree_is_the_greedy_one(rows, params, threads, limits, path, monkeypatch):
     x, y, expected = rows
     for name, value in limits.items():
-        monkeypatch.setattr(grower, name, value)
+        monkeypatch.setattr(planning, name, value)
     calls, workers = count_calls(monkeypatch, *path), threads and db.Workers("threads", threads=threads)
     model = db.train(ONE_TREE | params, db.DMatrix(x, y), 1, workers=workers)
     assert calls

@@ -34,7 +34,8 @@ def best_root_split(binned, pairs, settings):
         guards = {name: stack.enter_context(guarded(array.shape, array.dtype)) for name, array in written.items()}
         builder.searchers[0] = searcher._replace(**guards)
         builder.start_tree([TreeInput(shard)], config, TreeRequest(0, 0, scale, ALL_ROWS, np.uint64(0)))
-        return builder.grow_level(None)[0, 0], scale.units[0]
+        builder.build_level(None)
+        return builder.search_level(builder.buffers.root_sums)[0, 0], scale.units[0]
 
 
 # A max_delta_step that no leaf reaches takes the formula for clipped weights, and must give the same split.

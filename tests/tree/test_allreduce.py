@@ -1,0 +1,166 @@
+"""Every way to sum the histograms gives the model that one process gives."""
+
+import functools
+import logging
+from dataclasses import replace
+
+import pytest
+
+import distboost as db
+from distboost.distributed import budget
+from distboost.tree import planning
+from distboost.tree.allreduce import Allreduce, choose_allreduce
+from distboost.tree.grower import Grower
+from tests.boosters import features
+from tests.boosters.features import Case
+
+# For three workers: the option, the hosts that stand in for the real one, and the way that results.
+WAYS = {
+    "shared memory": ("auto", None, "shared_memory"),
+    "driver": ("driver", None, "driver"),
+    "reduce-scatter": ("reduce_scatter", None, "reduce_scatter"),
+    "two hosts, driver": ("auto", ((0, 2), (1,)), "driver"),
+    "two hosts, reduce-scatter": ("auto", ((0,), (1, 2)), "reduce_scatter"),
+}
+CASES = {
+    "depth-wise": Case(features.SAMPLED, features.categorical),
+    "leaf-wise": Case(features.LOSSGUIDE | features.CONSTRAINED),
+    "forests of classes": Case(features.CLASSES | features.SAMPLED | {"num_parallel_tree": 2, "gamma": 1}),
+    "vector leaves": Case(features.VECTORS),
+    "sparse": Case(features.CLASSES, features.sparse),
+    "wide": Case({"max_bin": 700}),
+    "approx": Case(features.APPROX),
+}
+
+
+def use_way(name, workers, monkeypatch):
+    """Returns the way that the summary must name."""
+    option, hosts, way = WAYS[name]
+    monkeypatch.setattr(workers, "settings", replace(workers.settings, allreduce=option))
+    if hosts:
+        monkeypatch.setattr(Grower, "_find_hosts", lambda _: hosts)
+        monkeypatch.setattr(planning, "choose_allreduce", lambda *_: Allreduce(way))
+    return way
+
+
+def train(case, workers, rounds=2):
+    summary, results = {}, {}
+    model = case.train(workers, rounds, summary=summary, evals_result=results)
+    return (bytes(model.save_raw()), results), summary["allreduce"]
+
+
+@functools.cache
+def in_one_process(name):
+    return train(CASES[name], None)[0]
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with db.Workers("processes", 3, 2) as workers:
+        yield workers
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("name", CASES)
+def test_all_ways_give_the_same_model(name, way, workers, monkeypatch):
+    expected = in_one_process(name), use_way(way, workers, monkeypatch)
+    assert train(CASES[name], workers) == expected
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_trees_that_outgrow_their_room_are_grown_again(way, workers, monkeypatch):
+    expected = in_one_process("forests of classes"), use_way(way, workers, monkeypatch)
+    monkeypatch.setattr(planning, "_FIRST_NODES", 4)
+    assert train(CASES["forests of classes"], workers) == expected
+
+
+def use_small_pages(worker):
+    budget._LEAST_PAGE_BYTES = budget._MOST_PAGE_BYTES = 1000
+
+
+def most_pages(worker):
+    return max(len(bins.pages) for bins in budget.budget_of(worker).all_bins())
+
+
+def test_all_ways_give_the_same_model_from_pages():
+    with db.Workers("processes", 3, 1, max_memory=1) as workers:
+        workers.group().call(use_small_pages)
+        for way in WAYS:
+            with pytest.MonkeyPatch.context() as patch:
+                expected = in_one_process("forests of classes"), use_way(way, workers, patch)
+                assert train(CASES["forests of classes"], workers) == expected
+            assert min(workers.group().call(most_pages)) > 1
+
+
+class Meter(db.callback.TrainingCallback):
+    """The calls and the bytes of the last round."""
+
+    def __init__(self, workers):
+        self.group = workers.group()
+
+    def before_iteration(self, model, epoch, evals_log):
+        self.before = self.read()
+        return False
+
+    def after_iteration(self, model, epoch, evals_log):
+        self.calls, self.driver, self.peers = (now - then for now, then in zip(self.read(), self.before, strict=True))
+        return False
+
+    def read(self):
+        return self.group.call(lambda worker: worker.calls)[0], *self.group.traffic()
+
+
+def measure(case, workers):
+    case.train(workers, 2, callbacks=[meter := Meter(workers)])
+    return meter
+
+
+def test_histograms_go_only_where_the_way_sends_them(workers):
+    meters = {}
+    for way in WAYS:
+        with pytest.MonkeyPatch.context() as patch:
+            use_way(way, workers, patch)
+            meters[way] = measure(Case({}), workers)
+    assert [meter.peers > 0 for meter in meters.values()] == [False, False, True, False, True]
+    assert meters["shared memory"].driver < meters["reduce-scatter"].driver < meters["driver"].driver / 3
+    assert meters["two hosts, driver"].driver < meters["driver"].driver
+    assert meters["two hosts, reduce-scatter"].peers < meters["reduce-scatter"].peers
+
+
+@pytest.mark.parametrize("way", ["shared memory", "driver", "reduce-scatter"])
+def test_a_rounds_trees_share_their_exchanges_if_memory_allows(way, workers, monkeypatch):
+    use_way(way, workers, monkeypatch)
+    one_tree = measure(Case({}), workers).calls
+    assert measure(Case(features.CLASSES), workers).calls == one_tree
+    monkeypatch.setattr(planning, "_TOGETHER_BYTES", 0)
+    assert measure(Case(features.CLASSES), workers).calls == one_tree + 2 * 4 * (way != "shared memory")
+
+
+def test_the_log_names_the_way_once(workers, monkeypatch, caplog):
+    use_way("two hosts, driver", workers, monkeypatch)
+    with caplog.at_level(logging.INFO, "distboost"):
+        train(CASES["sparse"], workers)
+    assert [message for message in caplog.messages if "histograms" in message] == [
+        "The histograms of 3 workers are summed in shared memory on each of 2 hosts, and then by the driver."
+    ]
+
+
+def test_forcing_shared_memory_on_separate_hosts_gets_a_warning(workers, monkeypatch, caplog):
+    use_way("two hosts, driver", workers, monkeypatch)
+    monkeypatch.setattr(workers, "settings", replace(workers.settings, allreduce="shared_memory"))
+    assert train(CASES["wide"], workers) == (in_one_process("wide"), "driver")
+    assert "allreduce=shared_memory needs workers that all share memory" in caplog.text
+
+
+def test_the_driver_sums_only_what_is_small():
+    assert choose_allreduce(1, 10**9) is Allreduce.SHARED_MEMORY
+    assert choose_allreduce(2, 10**4) is Allreduce.DRIVER
+    assert choose_allreduce(2, 10**7) is choose_allreduce(200, 10**4) is Allreduce.REDUCE_SCATTER
+
+
+@pytest.mark.parametrize(
+    ("backend", "way", "message"), [("ray", "ring", "one of auto"), ("threads", "driver", "needs")]
+)
+def test_a_way_that_cannot_be_is_refused(backend, way, message):
+    with pytest.raises(db.ParameterError, match=message):
+        db.Workers(backend, allreduce=way)
