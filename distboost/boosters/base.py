@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from distboost.boosters.row_passes import PassRequest, RowPasses
+from distboost.boosters.row_passes import GRADIENTS, PassRequest, RowPasses
 from distboost.data.binned import Bundling, Cuts
 from distboost.data.dataset import Dataset
 from distboost.distributed.cluster import Cluster, Ref
@@ -22,7 +22,6 @@ from distboost.tree.fixed_point import Magnitudes
 from distboost.tree.gain import TreeParams, make_tree_params
 
 _OBJECTIVE_BYTES = {"survival:cox": 160, "rank:": 20, "reg:absoluteerror": 8, "reg:quantileerror": 8}
-_GRADIENTS = PassRequest((), gradients=True)
 
 # Fills every shard's gradients from its margins.
 ComputeGradients = Callable[[], Magnitudes]
@@ -74,6 +73,11 @@ class GradientBooster(ABC):
         return params.max_bin
 
     @classmethod
+    def independent_trees(cls, params: Params, outputs: int) -> int:
+        """How many of a round's trees threads could grow side by side, if the rows were one shard."""
+        return 1
+
+    @classmethod
     def memory_needs(cls, params: Params, datasets: Sequence[Dataset], outputs: int, fold: bool = False) -> MemoryNeeds:
         """The first data set is the one that is trained on, or with `fold` that a fold of is."""
         training, needs = datasets[0], estimate_needs(datasets, outputs, cls.bins_to_load(params))
@@ -96,7 +100,7 @@ class GradientBooster(ABC):
         if ahead and ahead[0] == (model.rounds, context.cluster.turns):
             return ahead[1]
         prepared = context.objective.prepare(context.training, model.rounds, model.objective_state)
-        return [measures for (measures,) in self._run_passes(_GRADIENTS, prepared)]
+        return [measures for (measures,) in self._run_passes(GRADIENTS, prepared)]
 
     def evaluate(self, sets: Sequence[ShardedRows], goes_on: bool) -> list[list[float]]:
         """Each metric on each set, in one exchange. If the run `goes_on`, the next gradients may ride on it."""

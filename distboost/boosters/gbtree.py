@@ -23,6 +23,7 @@ from distboost.errors import ParameterError
 from distboost.model.model import Model
 from distboost.model.tree import Tree
 from distboost.numerics.randomness import Purpose, stream
+from distboost.params.params import Params
 from distboost.tree.builder import TreeRequest
 from distboost.tree.fixed_point import Magnitudes, choose_scale
 from distboost.tree.grower import Grower
@@ -54,6 +55,12 @@ class GBTree(GradientBooster):
         # It saves an exchange, where the margins and the objective will still be the same at the next round's start.
         is_plain = isinstance(self._cache, PartitionedCache) and not context.custom_objective
         self._computes_ahead = is_plain and context.objective.is_replayable and not context.cluster.group.in_process
+
+    @classmethod
+    def independent_trees(cls, params: Params, outputs: int) -> int:
+        is_plain = cls is GBTree and params.booster == "gbtree" and _only_grows(params) and params.device == "cpu"
+        by_class = params.num_parallel_tree == 1 and params.multi_strategy == "one_output_per_tree"
+        return outputs if is_plain and by_class and params.sampling_method == "uniform" else 1
 
     def boost(self, compute_gradients: ComputeGradients) -> None:
         self._cache.begin_round()
@@ -163,10 +170,11 @@ class TreeUpdate(GBTree):
 
 def adds_trees_as_grown(model: Model) -> bool:
     """Whether nothing happens to a round's trees but that they are grown from the loaded bins, and added."""
-    params = model.params
-    return (
-        params.updater == ("grow_quantile_histmaker",) and params.boosting_step == "newton" and not has_dropout(model)
-    )
+    return _only_grows(model.params) and not has_dropout(model)
+
+
+def _only_grows(params: Params) -> bool:
+    return params.updater == ("grow_quantile_histmaker",) and params.boosting_step == "newton"
 
 
 def check_update(model: Model | None, rounds: int) -> Model:

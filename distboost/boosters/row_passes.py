@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,13 +11,19 @@ from distboost.distributed.shard import Shard
 from distboost.jit import kernel
 from distboost.metrics.base import Metric
 from distboost.objectives.base import Objective
+from distboost.objectives.softmax import SoftProbabilities
 from distboost.tree.fixed_point import measure_gradients
 from distboost_actors import Worker
+
+_THREAD_CELLS = 5_000  # the fewest gradients that are worth another thread
 
 
 class PassRequest(NamedTuple):
     subsets: tuple[int, ...]  # to measure each metric on
     gradients: bool
+
+
+GRADIENTS = PassRequest((), gradients=True)
 
 
 class _Pass(NamedTuple):
@@ -35,12 +41,21 @@ class RowPasses:
         self._replays = Replays(worker)
         self._plans: dict[PassRequest, tuple[list[_Pass], list[_Pass]]] = {}
         self._prepared: Any = None
+        # Threads that grow the trees of different classes on one shard divide its rows for the gradients.
+        outputs, rows, _ = shards[0].gradients.shape
+        count = min(worker.threads, outputs * rows // _THREAD_CELLS) if worker.size == len(shards) == 1 else 1
+        divides = (
+            count > 1 and self._may_replay and isinstance(objective, SoftProbabilities) and objective.is_replayable
+        )
+        self._row_ranges = [range(rows * i // count, rows * (i + 1) // count) for i in range(count)] if divides else []
 
     def run(self, request: PassRequest, prepared: Any) -> list[list[Any]]:
         """For each shard: the measure of each subset and metric, and then `measure_gradients`.
 
-        The arrays among them hold only until the next call.
+        One shard's gradients may be measured in several parts. The arrays hold only until the next call.
         """
+        if self._row_ranges and request == GRADIENTS:
+            return self._replays.map("ranges", lambda: self._fill_range, len(self._row_ranges))
         self._prepared = prepared
         interpreted, replayed = self._plans.get(request) or self._plans.setdefault(request, self._plan(request))
         if not interpreted:
@@ -73,6 +88,11 @@ class RowPasses:
 
     def _fill_gradients(self, shard: Shard) -> np.ndarray:
         return fill_gradients(shard, self._objective.fill_gradients, self._prepared)
+
+    def _fill_range(self, thread: int) -> list[Any]:
+        shard, rows = self._shards[0], self._row_ranges[thread]
+        cast(SoftProbabilities, self._objective).fill_some_gradients(shard.fetch_scored(0), rows, shard.gradients)
+        return [measure_gradients(shard.gradients, rows)]
 
 
 def _measure(metric: Metric, subset: int, shard: Shard) -> Any:

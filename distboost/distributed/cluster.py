@@ -30,6 +30,7 @@ log = logging.getLogger("distboost")
 
 _SHARD_COST = 150_000  # one more shard costs a round as much time in Python as growing a tree on this many cells
 _FEW_ROWS, _FEW_CELLS = 20_000, 2_000_000
+_TREE_THREAD_CELLS = 1_500_000  # with more for each thread, dividing the rows is as quick
 _MOST_LOSSES_IN_A_ROW = 10
 _PROGRESS_SECONDS = 5
 
@@ -85,13 +86,17 @@ class Cluster:
         if not self.group.in_process:
             self.attempt(self.placement.arrange)
 
-    def limit_shards(self, dataset: Dataset) -> None:
-        """Give small data fewer shards, since each costs time in Python, which runs on one thread at a time."""
+    def limit_shards(self, dataset: Dataset, independent_trees: int) -> None:
+        """Give small data fewer shards, since each one's histograms must be cleared and summed for every node."""
+        threads = self.shard_count
         searched = dataset.schema.feature_count * min(dataset.rows, 256) * min(dataset.rows // 8, 64)
         worthwhile = max(1, math.isqrt((dataset.entries + searched) // _SHARD_COST))
         # Threads can still divide one shard's columns among them, which is quicker for few rows.
         few_rows = dataset.rows <= _FEW_ROWS and dataset.entries <= _FEW_CELLS and not dataset.sparse
-        count = 1 if few_rows else min(self.shard_count, worthwhile)
+        # Or they each grow whole trees, and never wait for each other.
+        busy_threads = independent_trees / math.ceil(independent_trees / threads)
+        by_tree = busy_threads > 0.8 * min(threads, worthwhile) and dataset.entries <= threads * _TREE_THREAD_CELLS
+        count = 1 if few_rows or (by_tree and independent_trees > 1) else min(threads, worthwhile)
         self.placement.switch_to(contiguous_layout(self.group.members, [1], count))
 
     # Objects on the workers

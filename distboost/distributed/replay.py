@@ -41,23 +41,26 @@ class Replays:
     def map(
         self,
         key: Hashable,
-        prepare: Callable[[], Callable[[int], Result]],
+        prepare: Callable[..., Callable[[int], Result]],
         threads: int,
         variables: tuple[Any, ...] = (),
         cancelled: np.ndarray | None = None,
     ) -> list[Result]:
-        """`prepare()(thread)` on each thread, the first time that a key is given. Then only the kernels run again.
+        """`prepare(*variables)(thread)` on each thread, the first time that a key is given. Then only its kernels run.
 
         So the function must leave all work on data to kernels, and ignore what they return. Its results are the same
-        objects each time, which the kernels fill anew. Kernels that were given one of the `variables`, alone or within
-        a tuple, get its new value, which must have the same types. With the key None, nothing is recorded.
+        objects each time, which the kernels fill anew. With the key None, nothing is recorded.
+
+        `variables` are tuples and numpy numbers. `prepare` gets copies of them, and kernels that were given one of
+        those, alone or within a tuple, get the variable's new value, which must have the same types.
 
         If a thread fails, `cancelled[0]` is set to 1, which must release any others that wait for it.
         """
         if step := self._steps.get(key):
             self._replay(step.program(self._packer, variables), threads, cancelled)
             return step.results
-        function, step = prepare(), _Step(threads, variables)
+        step = _Step(threads, variables)
+        function = prepare(*step.placeholders)
 
         def record(thread: int) -> Result:
             with recording(step.calls[thread]):
@@ -90,7 +93,8 @@ class _Step:
 
     def __init__(self, threads: int, variables: tuple[Any, ...]) -> None:
         self.calls: list[list[KernelCall]] = [[] for _ in range(threads)]
-        self._variables = variables
+        # A variable is found by its identity, and the caller's own object may stand in other places too.
+        self.placeholders, self._variables = tuple(map(_copy, variables)), variables
         self._words: np.ndarray | None = None
 
     def program(self, packer: CallPacker, variables: tuple[Any, ...]) -> np.ndarray:
@@ -104,13 +108,17 @@ class _Step:
         return words
 
     def _pack(self, packer: CallPacker) -> np.ndarray:
-        codes, links = zip(*(packer.pack(calls, self._variables) for calls in self.calls), strict=True)
+        codes, links = zip(*(packer.pack(calls, self.placeholders) for calls in self.calls), strict=True)
         starts = list(itertools.accumulate((len(code) // WORD for code in codes[:-1]), initial=1 + len(codes)))
         pairs = [(start + here, there) for start, own in zip(starts, links, strict=True) for here, there in own]
         self._targets, self._sources = np.array(pairs, np.int64).reshape(-1, 2).T.copy()
         self._flat = [flatten(variable) for variable in self._variables]
         self._words = np.concatenate([[len(codes), *starts], np.frombuffer(b"".join(codes), np.int64)])
         return self._words
+
+
+def _copy(value: tuple[Any, ...] | np.number) -> Any:
+    return tuple.__new__(type(value), list(value)) if isinstance(value, tuple) else type(value)(value.item())
 
 
 class _WaitingThreads:

@@ -66,7 +66,7 @@ class Run:
         self._owns_workers = workers is None
         self._custom_objective = custom_objective
         self._updating = updating
-        self._max_bin, self._for_gpu = booster_class(params).bins_to_load(params), params.device != "cpu"
+        self._max_bin = booster_class(params).bins_to_load(params)
         self._generation = -1
         self._first_round: int | None = None
         self.last_round: int | None = None  # if known, it decides whether a change of workers is still worth making
@@ -147,8 +147,7 @@ class Run:
     def _find_sets(
         self, train: DMatrix, evals: Sequence[tuple[DMatrix, str]], fold: Fold | None, model: Model | None
     ) -> None:
-        reference = None if model is None else model.schema
-        training = self._datasets.training_set(train, self._max_bin, reference, for_gpu=self._for_gpu)
+        training = self._datasets.training_set(train, self._max_bin, None if model is None else model.schema)
         self._sets = [RowSet(train, training, mask) for mask in fold or [None]]
         self._evaluated = [] if fold is None else [("train", 0), ("test", 1)]
         for matrix, name in evals:
@@ -177,6 +176,8 @@ class Run:
         if trained_linear and params.base_score and np.float32(params.base_score[0]) == trained_linear.base_score[0]:
             # Its biases already hold the differences between the outputs' base scores.
             params = params.updated({"base_score": params.base_score[0]}, warn=False)
+        if self._owns_workers:
+            self._cluster.limit_shards(dataset, booster.independent_trees(params, self._outputs))
         base_score = checks.given_base_score(params, self._outputs)
         datasets = [cached.dataset for cached in self._datasets.in_use]
         needs = booster.memory_needs(params, datasets, self._outputs, fold=is_fold)

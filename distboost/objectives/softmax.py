@@ -45,8 +45,11 @@ class SoftProbabilities(Objective):
         return (margins - to_float(exact_sum(margins)) / outputs).astype(np.float32)
 
     def fill_gradients(self, part: ScoredRows, prepared: Any, gradients: np.ndarray) -> None:
-        tile = np.empty((len(gradients) + 2, _TILE))
-        _fill_gradients(part.margins, labels_of(part.targets, self.name)[0], part.targets.weight, tile, gradients)
+        self.fill_some_gradients(part, range(part.targets.rows), gradients)
+
+    def fill_some_gradients(self, part: ScoredRows, rows: range, gradients: np.ndarray) -> None:
+        label, tile = labels_of(part.targets, self.name)[0], np.empty((len(gradients) + 2, _TILE))
+        _fill_gradients(part.margins, label, part.targets.weight, rows.start, rows.stop, tile, gradients)
 
     def fill_scores(self, margins: np.ndarray, first: int, scores: np.ndarray) -> None:
         _fill_probabilities(margins, first, np.empty((len(margins) + 2, min(_TILE, scores.shape[1]))), scores)
@@ -84,11 +87,17 @@ def _exponentiate(margins: np.ndarray, start: int, count: int, tile: np.ndarray)
 
 @kernel
 def _fill_gradients(
-    margins: np.ndarray, label: np.ndarray, weight: np.ndarray | None, tile: np.ndarray, gradients: np.ndarray
+    margins: np.ndarray,
+    label: np.ndarray,
+    weight: np.ndarray | None,
+    first: int,
+    last: int,
+    tile: np.ndarray,
+    gradients: np.ndarray,
 ) -> None:
     scale = tile[len(margins) + 1]
-    for start in range(0, len(label), _TILE):
-        count = min(_TILE, len(label) - start)
+    for start in range(first, last, _TILE):
+        count = min(_TILE, last - start)
         _exponentiate(margins, start, count, tile)
         for code in range(len(margins)):
             power, pairs = tile[code], gradients[code, start:]

@@ -95,7 +95,7 @@ class TreeBuilder:
         self.team = team = team or Team(worker, config.hosts, config.threads)
         self.threads, self.barrier, self._place = team.threads, team.barrier, place
         self.shards: list[ShardRows] = []
-        self._plan = plan = HistogramPlan(self.cuts, self.bundling, config.searchers)
+        self.plan = plan = HistogramPlan(self.cuts, self.bundling, config.searchers)
         self.whole_layout, capacity = plan.whole_layout, config.capacity
         self.frontiers = [make_frontier(capacity) for _ in self.threads]
         self.buffers = make_buffers(team.size, capacity, self.whole_layout, team.zeros)
@@ -112,7 +112,7 @@ class TreeBuilder:
         return shards
 
     def start_tree(self, inputs: list[TreeInput], config: GrowerConfig, request: TreeRequest) -> None:
-        self.config, self.request, self.tree = config, request, self._plan.context(config.params, request)
+        self.config, self.request, self.tree = config, request, self.plan.context(config.params, request)
         self.take_rows(inputs, slice(request.first_output, request.first_output + config.capacity.outputs))
 
     def take_rows(self, inputs: list[TreeInput], outputs: slice) -> None:

@@ -80,10 +80,11 @@ def fixed_hessian(hessian: float, scale: float) -> int:
     return rounded + ((rounded == 0) & (hessian > 0))
 
 
-def measure_gradients(gradients: np.ndarray) -> np.ndarray:
+def measure_gradients(gradients: np.ndarray, rows: range | None = None) -> np.ndarray:
     """int64[3, outputs, 2]: the bits of the largest magnitudes, the sums of the exponents, and the counts."""
     measures = np.empty((3, len(gradients), 2), np.int64)
-    _measure(gradients.view(np.uint32).reshape(len(gradients), -1), measures)
+    first, last = (0, gradients.shape[1]) if rows is None else (rows.start, rows.stop)
+    _measure(gradients.view(np.uint32).reshape(len(gradients), -1), first, last, measures)
     return measures
 
 
@@ -96,10 +97,10 @@ def combine_measures(measures: list[np.ndarray]) -> Magnitudes:
 
 
 @kernel
-def _measure(bits: np.ndarray, measures: np.ndarray) -> None:
+def _measure(bits: np.ndarray, first: int, last: int, measures: np.ndarray) -> None:
     # The bits of magnitudes sort as the magnitudes do, with NaN on top, and integer maxima vectorise.
     for output in range(len(bits)):
-        pairs, largest_g, largest_h = bits[output], np.uint32(0), np.uint32(0)
+        pairs, largest_g, largest_h = bits[output, 2 * first : 2 * last], np.uint32(0), np.uint32(0)
         exponents_g = exponents_h = count_g = count_h = 0
         for row in range(np.uint64(len(pairs) // 2)):
             g, h = np.uint32(pairs[row + row] & _MAGNITUDE), np.uint32(pairs[row + row + np.uint64(1)] & _MAGNITUDE)

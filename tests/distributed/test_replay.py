@@ -46,16 +46,20 @@ def worker():
 def test_a_replay_passes_arguments_as_numba_does_and_runs_no_python(worker):
     replays, ran = Replays(worker), []
     numbers, strided = tuple(float(i) for i in range(12)), np.arange(9.0)[::4]  # more than there are registers
-    for step in range(4):
-        inner, small = Inner(np.uint64((step + 9) << 60), step % 2 == 0, np.full((2, 3), step)), np.float32(step / 4)
 
-        def function(thread, inner=inner, small=small):
+    def prepare(small, inner):
+        def function(thread):
             ran.append(thread)
             combine(inner, small, None, numbers, strided, out := np.zeros(2))
             return out
 
-        expected = function(-1)[0]
-        results = replays.map("key", lambda function=function: function, 2, (small, inner))
+        return function
+
+    for step in range(4):
+        inner, small = Inner(np.uint64((step + 9) << 60), step % 2 == 0, np.full((2, 3), step)), np.float32(step / 4)
+
+        expected = prepare(small, inner)(-1)[0]
+        results = replays.map("key", prepare, 2, (small, inner))
         assert [each.tolist() for each in results] == [[expected, step + 1]] * 2
     assert sorted(thread for thread in ran if thread >= 0) == [0, 1]
 
@@ -88,8 +92,8 @@ def test_a_kernel_that_raises_releases_the_other_threads(worker):
     replays, barrier, cells = Replays(worker), make_barrier(), np.zeros((2, 3), np.int64)
 
     def step(fails):
-        replays.map("key", lambda: lambda thread: pass_on(thread, barrier, cells, fails), 3, (fails,), barrier[1:])
+        replays.map("key", lambda own: lambda thread: pass_on(thread, barrier, cells, own), 3, (fails,), barrier[1:])
 
-    step(np.False_)
+    step(np.int64(0))
     with pytest.raises(RuntimeError, match="raised"):
-        step(np.True_)
+        step(np.int64(1))

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import distboost as db
+from distboost.boosters import row_passes
 from distboost.distributed.replay import Replays
+from distboost.tree import planning, rounds
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(1500, 9)).astype(np.float32)
@@ -18,6 +20,7 @@ CASES = {
     "columns by tree": ({"colsample_bytree": 0.6}, SIGNAL),
     "by gradient": ({"subsample": 0.5, "sampling_method": "gradient_based"}, SIGNAL),
     "classes": (MULTICLASS | {"subsample": 0.8}, CLASSES),
+    "classes, columns by tree": (MULTICLASS | {"colsample_bytree": 0.6}, CLASSES),
     "vector leaves": (MULTICLASS | {"multi_strategy": "multi_output_tree"}, CLASSES),
 }
 
@@ -38,6 +41,24 @@ def test_replaying_changes_neither_the_model_nor_the_metrics(case, monkeypatch):
     record = Replays.map
     monkeypatch.setattr(Replays, "map", lambda replays, key, *args: record(replays, None, *args))
     assert replayed == [train(params | {"nthread": 1}, label)] * 2
+
+
+def test_trees_that_grow_side_by_side_get_more_nodes_and_keep_their_categories(monkeypatch):
+    monkeypatch.setattr(planning, "_FIRST_NODES", 8)
+    monkeypatch.setattr(rounds, "_TREES_FOR_A_THREAD", 2)
+    monkeypatch.setattr(row_passes, "_THREAD_CELLS", 100)
+    # The first class is too rare to need more nodes when the others do.
+    label = np.where(CLASSES == 0, np.arange(len(X)) % 40 > 0, CLASSES)
+    values = np.column_stack([X, (SIGNAL * 3).astype(int) % 12])
+    data = db.DMatrix(values, label, feature_types=["q"] * 9 + ["c"], enable_categorical=True)
+    sizes, grow = [], rounds.RoundBuilder._grow_side_by_side
+    monkeypatch.setattr(
+        rounds.RoundBuilder, "_grow_side_by_side", lambda self, batch: sizes.append(len(batch)) or grow(self, batch)
+    )
+    alone, side_by_side = (db.train(MULTICLASS | {"nthread": threads}, data, 3) for threads in (1, 2))
+    assert side_by_side.save_raw() == alone.save_raw()
+    assert sizes[-2:] == [4, 2] and len(sizes) > 6
+    assert any(len(tree.categories) for tree in alone.model.trees)
 
 
 def test_gradients_that_were_computed_ahead_are_dropped_if_another_run_has_used_the_rows():
