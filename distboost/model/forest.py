@@ -12,26 +12,34 @@ from typing import NamedTuple
 import numpy as np
 
 from distboost.errors import ModelError
+from distboost.model.category_bits import mark_right
+from distboost.model.joined_trees import JoinedTrees
 from distboost.model.model import Model
-from distboost.model.simd_traversal import SIMD_LEVELS, VECTOR_ROWS
+from distboost.model.simd_traversal import SIMD_LEVELS, SIMD_ROWS, SMALL_TABLE
+from distboost.model.top_levels import top_levels
 from distboost.model.tree import Tree
+from distboost.numerics.simd import LANES
 from distboost.numerics.sorting import sort_key
 
 # What a column of keys holds. A column's number is three times its feature, plus one of these.
 MISSING_RIGHT, MISSING_LEFT, CODES = 0, 1, 2
 HIGHEST_KEY = np.uint32(2**32 - 1)
 
-# All rows go down to `simd_depth` with SIMD instructions, and then to `common_depth` a few at a time. Only those that
-# have not reached a leaf by then go on to `depth`.
+# All rows go down to `simd_depth` with SIMD instructions, and then to `common_depth` a level or two at a time. Only
+# those that have not reached a leaf by then go on to `depth`.
+_DEPTHS = ("simd_depth", "common_depth", "depth")
+_TEST_BOUNDS = ("comparisons", "small_look_ups", "large_look_ups", "end_of_tests")
 _TREE = np.dtype(
-    [(name, np.int64) for name in ("root", "output", "width", "value_base", "simd_depth", "common_depth", "depth")]
+    [(name, np.int64) for name in ("root", "output", "width", "value_base", *_DEPTHS, *_TEST_BOUNDS, "exits")]
 )
-_BLOCK_BYTES = 256 << 10
+_BLOCK_BYTES, _LARGE_BLOCK_BYTES = 256 << 10, 1 << 20
 _CACHED_RANGES = 4
 
 
 class PackedForest(NamedTuple):
     trees: np.ndarray  # records; a node's values start at `value_base + node * width`
+    tests: np.ndarray  # these two are those of `TopLevels`
+    tables: np.ndarray
     left: np.ndarray  # uint32[nodes]
     key_start: np.ndarray  # uint32[nodes]: where the node's column starts among the keys
     limit: np.ndarray  # uint32[nodes]
@@ -41,7 +49,9 @@ class PackedForest(NamedTuple):
     values: np.ndarray  # float64, times DART's weights
     cover: np.ndarray  # float32[nodes]
     columns: np.ndarray  # int64[columns], ascending
-    first_column: np.ndarray  # int32[highest feature + 2]: one more than a feature's first position in `columns`, or 0
+    column_groups: np.ndarray  # int64: bounds in `columns`, of those whose features are in one run of `LANES`
+    feature_rank: np.ndarray  # uint32[highest feature + 2]: from 1 among the features that splits read, or else 0
+    column_starts: np.ndarray  # uint32[ranks, 3]: where a feature's columns start, or else where a spare column does
     block_rows: int
     categorical: bool
 
@@ -75,56 +85,70 @@ def packed_forest(model: Model, first_tree: int, last_tree: int) -> PackedForest
 
 
 def _pack(trees: list[Tree], outputs: list[int], weights: np.ndarray) -> PackedForest:
-    def joined(name: str) -> np.ndarray:
-        return np.concatenate([getattr(tree, name) for tree in trees], axis=None)
-
-    sizes, widths = np.array([tree.value.shape for tree in trees]).T
-    roots = np.cumsum(sizes) - sizes
-    left, default_left, cover = joined("left"), joined("default_left"), joined("cover")
-    split = left >= 0
-    left = np.where(split, left + np.repeat(roots, sizes), np.arange(len(left)))
-    set_sizes = np.delete(np.diff(joined("category_starts")), (roots + np.arange(len(trees)))[1:] - 1)
-    kinds = np.where(set_sizes > 0, CODES, default_left)
-    columns, column_of_split = np.unique((joined("feature").astype(np.int64) * 3 + kinds)[split], return_inverse=True)
-    block_rows = _block_rows(len(columns))
+    joined = JoinedTrees.of(trees)
+    sizes, widths, roots, set_sizes = joined.sizes, joined.widths, joined.roots, joined.set_sizes
+    split = joined.left >= 0
+    left = np.where(split, joined.left + joined.root_of_node, np.arange(len(split)))
+    kinds = np.where(set_sizes > 0, CODES, joined.default_left)
+    columns, column_of_split = np.unique((joined.feature.astype(np.int64) * 3 + kinds)[split], return_inverse=True)
+    first_bit, last_bit, bits = _category_sets(joined)
+    block_rows = _block_rows(len(columns), bits.nbytes // len(trees))
     key_start = np.zeros(len(left), np.uint32)
     key_start[split] = column_of_split * block_rows
     records = np.zeros(len(trees), _TREE)
     records["root"], records["output"], records["width"] = roots, outputs, widths
     records["value_base"] = np.cumsum(sizes * widths) - (sizes + roots) * widths
-    depths = _node_depths(left, roots)
-    records["depth"] = np.maximum.reduceat(depths, roots)
-    records["simd_depth"] = np.where(np.maximum.reduceat(set_sizes * (depths < SIMD_LEVELS), roots), 0, SIMD_LEVELS)
-    records["common_depth"] = _common_depths(records["depth"], np.where(split, cover, 0), roots)
-    limits = sort_key(joined("threshold")) - np.uint32(1)  # the highest key that goes left
-    first_bit, last_bit, bits = _category_sets(set_sizes, joined("categories"), default_left)
+    records["depth"] = np.maximum.reduceat(_node_depths(left, roots), roots)
+    records["common_depth"] = _common_depths(records["depth"], np.where(split, joined.cover, 0), roots)
+    highest_left = sort_key(joined.threshold) - np.uint32(1)
+    limit = np.where(split & (set_sizes == 0), highest_left, HIGHEST_KEY)
+    top = top_levels(joined, left, key_start, limit, last_bit)
+    records["simd_depth"], records["exits"] = SIMD_LEVELS * top.tested, SMALL_TABLE * np.arange(len(trees))
+    for offset, name in enumerate(_TEST_BOUNDS):
+        records[name] = top.bounds[offset::3][: len(trees)]
+    feature_rank, column_starts = _columns_by_feature(columns, block_rows)
     return PackedForest(
         trees=records,
+        tests=top.tests,
+        tables=top.tables,
         left=left.astype(np.uint32),
         key_start=key_start,
-        limit=np.where(split & (set_sizes == 0), limits, HIGHEST_KEY),
+        limit=limit,
         first_bit=first_bit,
         last_bit=last_bit,
         bits=bits,
-        values=joined("value") * np.repeat(weights.astype(np.float64), sizes * widths),
-        cover=cover,
+        values=joined.value * np.repeat(weights.astype(np.float64), sizes * widths),
+        cover=joined.cover,
         columns=columns,
-        first_column=_first_columns(columns),
+        column_groups=np.flatnonzero(np.diff(columns // (3 * LANES), prepend=-1, append=-2)),
+        feature_rank=feature_rank,
+        column_starts=column_starts,
         block_rows=block_rows,
         categorical=bool(set_sizes.any()),
     )
 
 
-def _first_columns(columns: np.ndarray) -> np.ndarray:
-    features, positions = np.unique(columns // 3, return_index=True)
-    table = np.zeros(features.max(initial=0) + 2, np.int32)
-    table[features] = positions + 1
-    return table
+def _columns_by_feature(columns: np.ndarray, block_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    features, ranks = np.unique(columns // 3, return_inverse=True)
+    feature_rank = np.zeros(features.max(initial=0) + 2, np.uint32)
+    feature_rank[features] = np.arange(1, len(features) + 1)
+    starts = np.full((len(features) + 1, 3), len(columns) * block_rows, np.uint32)
+    starts[ranks + 1, columns % 3] = np.arange(len(columns)) * block_rows
+    return feature_rank, starts
 
 
-def _block_rows(columns: int) -> int:
-    """As many rows as keep the keys in the cache. An odd number of lines per column avoids cache conflicts."""
-    return VECTOR_ROWS * (min(_BLOCK_BYTES // (4 * VECTOR_ROWS * max(columns, 1)), 16) | 1)
+def _block_rows(columns: int, set_bytes: int) -> int:
+    """As many rows as keep the keys in the cache. An odd number of lines per column avoids cache conflicts.
+
+    `set_bytes` is the size of a tree's sets of categories. Large ones leave the cache between two blocks, so they need
+    more rows to pay for loading them.
+    """
+    step_bytes = 4 * SIMD_ROWS * max(columns, 1)
+    usual, large = (
+        min(_BLOCK_BYTES // step_bytes, 3),
+        min(_LARGE_BLOCK_BYTES // step_bytes, set_bytes // 2 // SIMD_ROWS),
+    )
+    return SIMD_ROWS * (max(usual, large) | 1)
 
 
 def _node_depths(left: np.ndarray, roots: np.ndarray) -> np.ndarray:
@@ -145,20 +169,19 @@ def _common_depths(depths: np.ndarray, split_cover: np.ndarray, roots: np.ndarra
     return np.where(depths - common <= 2, depths, common)
 
 
-def _category_sets(set_sizes: np.ndarray, codes: np.ndarray, default_left: np.ndarray) -> tuple[np.ndarray, ...]:
+def _category_sets(trees: JoinedTrees) -> tuple[np.ndarray, ...]:
     """A categorical split's bits say what goes right: a missing value, then each code up to its highest, then a zero.
 
     That last bit stands for all higher codes. All other nodes share bit 0, which is clear.
     """
-    nodes = np.flatnonzero(set_sizes)
-    last_bits = codes[np.cumsum(set_sizes[nodes]) - 1].astype(np.int64) + 2
+    nodes = np.flatnonzero(trees.set_sizes)
+    last_bits = trees.categories[np.cumsum(trees.set_sizes[nodes]) - 1].astype(np.int64) + 2
     starts = np.cumsum(last_bits + 1) - last_bits
     total = 1 + int((last_bits + 1).sum())
     if total > HIGHEST_KEY:
         raise ModelError("The model's categorical splits span more than four billion codes in all, which is too many.")
-    positions = np.concatenate([np.repeat(starts + 1, set_sizes[nodes]) + codes, starts[~default_left[nodes]]])
     bits = np.zeros(total // 32 + 1, np.uint32)
-    np.bitwise_or.at(bits, positions >> 5, (1 << (positions & 31)).astype(np.uint32))
-    first_bit, last_bit = np.zeros((2, len(set_sizes)), np.uint32)
+    mark_right(trees, nodes, starts, bits)
+    first_bit, last_bit = np.zeros((2, len(trees.left)), np.uint32)
     first_bit[nodes], last_bit[nodes] = starts, last_bits
     return first_bit, last_bit, bits

@@ -65,6 +65,13 @@ class JoinedTrees:
     def sum_by_tree(self, per_node: np.ndarray) -> np.ndarray:
         return np.add.reduceat(per_node, self.roots, dtype=np.int64)
 
+    def category_positions(self, nodes: np.ndarray) -> np.ndarray:
+        """Where in `categories` the codes of these nodes are, one node after another."""
+        sizes = self.set_sizes[nodes]
+        positions = np.repeat(starts_of(self.set_sizes)[nodes] - starts_of(sizes)[:-1], sizes)
+        positions += np.arange(len(positions))
+        return positions
+
     def parents(self) -> np.ndarray:
         """int32[nodes], counted from each tree's root; -1 at roots and at pruned nodes."""
         parents = np.full(len(self.left), -1, np.int32)

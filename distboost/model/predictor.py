@@ -9,18 +9,14 @@ from numpy import uint32, uint64
 
 from distboost.data.batch import SparseRows, read_only
 from distboost.errors import DataError
-from distboost.jit import device_function, formula, kernel, kernel_factory
-from distboost.model.forest import CODES, HIGHEST_KEY, MISSING_RIGHT, PackedForest, packed_forest
+from distboost.jit import formula, kernel, kernel_factory
+from distboost.model.forest import PackedForest, packed_forest
+from distboost.model.keys import DenseRows, dense_keys, sparse_keys
 from distboost.model.model import Model
-from distboost.model.simd_traversal import VECTOR_ROWS, traverse_simd
-from distboost.model.tree import CATEGORY_LIMIT
-from distboost.numerics.intrinsics import address, prefetch
-from distboost.numerics.sorting import sort_key
+from distboost.model.simd_traversal import traverse_simd
 
-_INTERLEAVED_ROWS = 8  # rows that go down a tree together, so that their loads overlap
 _FEW_ROWS = 4  # a block with fewer interleaves trees instead of rows
 
-_RowNodes = tuple[Any, ...]
 _Step = Callable[..., uint32]
 LeafVisitor = Callable[..., None]
 _MakeKeys = Callable[..., None]
@@ -38,8 +34,10 @@ def add_margins(
     last_tree = len(model.trees) if last_tree is None else min(last_tree, len(model.trees))
     sums = np.ascontiguousarray(margins)
     if model.linear_weights is not None:
-        add = _add_linear_sparse if isinstance(values, SparseRows) else _add_linear_dense
-        add(model.linear_weights, read_only(values), sums)
+        if isinstance(values, SparseRows):
+            _add_linear_sparse(model.linear_weights, read_only(values), sums)
+        else:
+            _add_linear_dense(model.linear_weights, read_only(np.ascontiguousarray(values)), sums)
     elif first_tree < last_tree:
         traverse(packed_forest(model, first_tree, last_tree), values, _add_leaf_values, sums)
     if sums is not margins:
@@ -88,75 +86,6 @@ def check_margin_columns(columns: int, outputs: int) -> None:
 
 
 @formula
-def _number_key(value: np.float32, missing_key: uint32) -> uint32:
-    return uint32(sort_key(value)) if value == value else missing_key
-
-
-@formula
-def _code_key(value: np.float32) -> uint32:
-    key = uint32(np.int32(value) + 1) if (value >= 0) & (value < CATEGORY_LIMIT) else HIGHEST_KEY
-    return key if value == value else uint32(0)
-
-
-@formula
-def _missing_key(column: int) -> uint32:
-    return HIGHEST_KEY if column % 3 == MISSING_RIGHT else uint32(0)
-
-
-@formula
-def _copy_columns(forest: PackedForest, values: np.ndarray, rows: int, keys: np.ndarray) -> None:
-    for position in range(uint64(len(forest.columns))):
-        start, feature = position * uint64(forest.block_rows), uint64(forest.columns[position]) // uint64(3)
-        # The hardware cannot prefetch so many rows at once, so each column prefetches one of the next 16.
-        ahead = VECTOR_ROWS + np.int64(position % uint64(VECTOR_ROWS))
-        prefetch(address(values) + ahead * values.strides[0] + 4 * np.int64(feature))
-        for row in range(uint64(rows)):
-            keys[start + row] = np.float32(values[row, feature]).view(uint32)
-
-
-@device_function
-def _dense_keys(forest: PackedForest, values: np.ndarray, first: int, rows: int, keys: np.ndarray) -> None:
-    # First copy the values, a few rows at a time for the cache's sake. The conversion to keys then vectorises.
-    whole = rows - rows % VECTOR_ROWS
-    for top in range(0, whole, VECTOR_ROWS):
-        _copy_columns(forest, values[first + top :], VECTOR_ROWS, keys[top:])
-    _copy_columns(forest, values[first + whole :], rows - whole, keys[whole:])
-    for position, column in enumerate(forest.columns):
-        target, missing_key = keys[position * forest.block_rows :], _missing_key(column)
-        if column % 3 == CODES:
-            for row in range(uint64(rows)):
-                target[row] = _code_key(uint32(target[row]).view(np.float32))
-        else:
-            for row in range(uint64(rows)):
-                target[row] = _number_key(uint32(target[row]).view(np.float32), missing_key)
-
-
-@device_function
-def _sparse_keys(forest: PackedForest, values: SparseRows, first: int, rows: int, keys: np.ndarray) -> None:
-    """Reset the previous block's entries to missing, and set this block's. Blocks must come in order."""
-    if first == 0:
-        for position, column in enumerate(forest.columns):
-            for row in range(rows):
-                keys[uint64(position * forest.block_rows + row)] = _missing_key(column)
-    for row in range(max(first - forest.block_rows, 0), first + rows):
-        lane = row - first if row >= first else row - first + forest.block_rows
-        for entry in range(values.starts[row], values.starts[row + 1]):
-            value = values.values[uint64(entry)] if row >= first else np.float32(np.nan)
-            _set_keys(forest, values.features[uint64(entry)], value, keys[lane:])
-
-
-@formula
-def _set_keys(forest: PackedForest, feature: int, value: np.float32, keys: np.ndarray) -> None:
-    start = forest.first_column[uint64(min(feature, len(forest.first_column) - 1))]
-    for position in range(start - 1, len(forest.columns) if start else -1):
-        column = forest.columns[uint64(position)]
-        if column >= 3 * feature + 3:
-            break
-        key = _code_key(value) if column % 3 == CODES else _number_key(value, _missing_key(column))
-        keys[uint64(position * forest.block_rows)] = key
-
-
-@formula
 def _numeric_step(forest: PackedForest, keys: np.ndarray, row: uint64, node: uint32) -> uint32:
     return uint32(forest.left[node] + uint32(keys[forest.key_start[node] + row] > forest.limit[node]))
 
@@ -169,36 +98,32 @@ def mixed_step(forest: PackedForest, keys: np.ndarray, row: uint64, node: uint32
 
 
 @formula
-def _step_interleaved(step: _Step, forest: PackedForest, keys: np.ndarray, nodes: _RowNodes) -> _RowNodes:
-    return (
-        step(forest, keys, uint64(0), nodes[0]),
-        step(forest, keys, uint64(1), nodes[1]),
-        step(forest, keys, uint64(2), nodes[2]),
-        step(forest, keys, uint64(3), nodes[3]),
-        step(forest, keys, uint64(4), nodes[4]),
-        step(forest, keys, uint64(5), nodes[5]),
-        step(forest, keys, uint64(6), nodes[6]),
-        step(forest, keys, uint64(7), nodes[7]),
-    )
-
-
-@formula
 def _traverse_tree(
     step: _Step, forest: PackedForest, tree: Any, keys: np.ndarray, rows: int, scratch: np.ndarray
 ) -> None:
     """Write each row's leaf at the start of `scratch`, which has room for two blocks."""
+    start = uint32(0 if tree.simd_depth else tree.root)
+    for row in range(uint64(rows)):
+        scratch[row] = start
     if tree.simd_depth:
-        traverse_simd(forest.left, forest.key_start, forest.limit, keys, scratch, tree.root, rows)
-    else:
-        for row in range(uint64(forest.block_rows)):
-            scratch[row] = tree.root
-    for first in range(0, rows if tree.common_depth > tree.simd_depth else 0, _INTERLEAVED_ROWS):
-        at, row_keys = scratch[uint64(first) :], keys[uint64(first) :]
-        nodes = at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7]
-        for _ in range(tree.common_depth - tree.simd_depth):
-            nodes = _step_interleaved(step, forest, row_keys, nodes)
-        at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7] = nodes
-    if tree.common_depth == tree.depth:
+        for test in range(tree.large_look_ups, tree.end_of_tests):
+            column, last, table = (
+                keys[forest.tests[test, 0] :],
+                forest.tests[test, 1],
+                forest.tables[forest.tests[test, 2] :],
+            )
+            for row in range(uint64(rows)):
+                scratch[row] |= table[min(column[row], last)]
+        bounds = tree.comparisons, tree.small_look_ups, tree.large_look_ups, tree.exits
+        traverse_simd(forest.tests, bounds, forest.tables, keys, scratch, rows)
+    levels = max(tree.common_depth - tree.simd_depth, 0)
+    if levels % 2:
+        for row in range(uint64(rows)):
+            scratch[row] = step(forest, keys, row, scratch[row])
+    for _ in range(levels // 2):
+        for row in range(uint64(rows)):
+            scratch[row] = step(forest, keys, row, step(forest, keys, row, scratch[row]))
+    if max(tree.common_depth, tree.simd_depth) >= tree.depth:
         return
     unfinished, count = scratch[forest.block_rows :], uint64(0)
     for row in range(uint64(rows)):
@@ -271,26 +196,26 @@ def _traversal_kernel(make_keys: _MakeKeys, step: _Step, visit: LeafVisitor) -> 
 
 def traverse(forest: PackedForest, values: FeatureValues, visit: LeafVisitor, out: Any) -> None:
     """Call the formula `visit(forest, tree, leaves, first row, out)` for each block of rows and each tree, in order."""
-    make_keys, values = _key_maker(values)
+    make_keys, source = _key_maker(values)
     traverse_blocks = _traversal_kernel(make_keys, mixed_step if forest.categorical else _numeric_step, visit)
-    traverse_blocks(forest, values, row_count(values), forest.new_keys(), np.empty(2 * forest.block_rows, uint32), out)
+    traverse_blocks(forest, source, row_count(values), forest.new_keys(), np.empty(2 * forest.block_rows, uint32), out)
 
 
 def key_blocks(forest: PackedForest, values: FeatureValues) -> Iterator[tuple[range, np.ndarray]]:
     """Yields the rows of each block and its keys, which the next block overwrites."""
-    make_keys, values = _key_maker(values)
+    make_keys, source = _key_maker(values)
     keys = forest.new_keys()
     for first in range(0, row_count(values), forest.block_rows):
         rows = range(first, min(first + forest.block_rows, row_count(values)))
-        _key_kernel(make_keys)(forest, values, first, len(rows), keys)
+        _key_kernel(make_keys)(forest, source, first, len(rows), keys)
         yield rows, keys
 
 
 _key_kernel = functools.cache(kernel)
 
 
-def _key_maker(values: FeatureValues) -> tuple[_MakeKeys, FeatureValues]:
-    return (_sparse_keys if isinstance(values, SparseRows) else _dense_keys), read_only(values)
+def _key_maker(values: FeatureValues) -> tuple[_MakeKeys, DenseRows | SparseRows]:
+    return (sparse_keys, read_only(values)) if isinstance(values, SparseRows) else (dense_keys, DenseRows.of(values))
 
 
 @kernel

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from distboost.data.batch import starts_of
 from distboost.data.schema import Category, Schema
 from distboost.errors import ModelError
 from distboost.model.columns import Ragged
@@ -91,12 +90,10 @@ def _recoded(trees: list[Tree], tables: dict[int, np.ndarray], *, missing_left: 
     features, sizes, categories = joined.feature[splits], joined.set_sizes[splits], joined.categories
     if missing_left and not joined.default_left[splits[np.isin(features, list(tables))]].all():
         raise ModelError("a split of a value-coded feature sends missing values right")
-    starts = starts_of(sizes)[:-1]
     for feature, table in tables.items():
         if not len(sets := np.flatnonzero(features == feature)):
             continue
-        entries = np.repeat(starts[sets] - starts_of(sizes[sets])[:-1], sizes[sets])
-        entries += np.arange(len(entries))
+        entries = joined.category_positions(splits[sets])
         if (codes := categories[entries]).max() >= len(table) or (recoded := table[codes]).min() < 0:
             raise ModelError("a split lists a category that its feature does not have")
         if (np.diff(table[table >= 0]) < 0).any():  # numbers that a later run added need not ascend

@@ -14,7 +14,7 @@ from distboost.params import Params
 EDGE_VALUES = np.array([-np.inf, -3e38, -2, -1, -0.5, -1e-45, -0.0, 0, 1e-45, 0.5, 1, 2, 31, 32, 70, 3e38], np.float32)
 
 
-def random_tree(rng, features, splits, width=1, categorical=0.0, chain=False):
+def random_tree(rng, features, splits, width=1, categorical=0.0, chain=False, levels=71):
     nodes = 2 * splits + 1
     left, leaves, cover = np.full(nodes, -1, np.int32), [0], np.full(nodes, 1000, np.float32)
     for child in range(1, nodes, 2):
@@ -23,7 +23,8 @@ def random_tree(rng, features, splits, width=1, categorical=0.0, chain=False):
         cover[child : child + 2] = cover[parent] * (np.array([0, 1]) + rng.uniform(0.05, 0.5) * np.array([1, -1]))
         leaves += [child, child + 1]
     split = left >= 0
-    listed = [rng.choice(71, rng.integers(1, 40) * (s and rng.random() < categorical), replace=False) for s in split]
+    most = min(40, levels + 1)
+    listed = [rng.choice(levels, rng.integers(1, most) * (s and rng.random() < categorical), False) for s in split]
     sizes = np.array([len(codes) for codes in listed])
     value = np.where(split[:, None], 0, rng.standard_normal((nodes, width))).astype(np.float32)
     return Tree(

@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from distboost.data.batch import read_only
 from distboost.jit import formula
-from distboost.model import predictor
+from distboost.model import predictor, top_levels
 from distboost.model.forest import packed_forest
 from distboost.model.joined_trees import JoinedTrees
-from distboost.model.predictor import key_blocks, mixed_step
+from distboost.model.keys import DenseRows, dense_keys
+from distboost.model.predictor import find_leaves, key_blocks, mixed_step
 from distboost.model.simd_traversal import SIMD_LEVELS
 from tests.guards import guarded
-from tests.model.reference import as_sparse, child_of, model_of, random_rows, random_tree
+from tests.model.reference import as_sparse, child_of, leaf_of, model_of, random_rows, random_tree
 
 pytestmark = pytest.mark.kernel
 
@@ -36,13 +36,13 @@ def scalar_steps_and_visits(tree, x):
         visits[path] += 1
         expected.append(path[-1])
     forest = packed_forest(model_of([tree], FEATURES), 0, 1)._replace(cover=np.zeros_like(tree.cover))
-    traverse = predictor._traversal_kernel(predictor._dense_keys, counted_step, predictor._store_leaves)
+    traverse = predictor._traversal_kernel(dense_keys, counted_step, predictor._store_leaves)
     with (
         guarded(len(forest.new_keys()) + 1, np.uint32, 2**32 - 1) as keys,
         guarded(2 * forest.block_rows, np.uint32, 2**32 - 1) as scratch,
         guarded((len(x), 1), np.float32, -1) as leaves,
     ):
-        traverse(forest, read_only(x), len(x), keys[1:], scratch, leaves)  # as far from a cache line as can be
+        traverse(forest, DenseRows.of(x), len(x), keys[1:], scratch, leaves)  # as far from a cache line as can be
     np.testing.assert_array_equal(leaves[:, 0], expected)
     return forest.cover, visits
 
@@ -54,22 +54,49 @@ def depths(tree):
     return found
 
 
-@pytest.mark.parametrize("rows", [4, 16, 17, 600])
+@pytest.mark.parametrize("rows", [4, 16, 81, 600])
 @pytest.mark.parametrize("splits", [0, 1, SIMD_LEVELS])
-def test_a_shallow_numeric_tree_takes_simd_instructions_alone(splits, rows):
+@pytest.mark.parametrize("categorical", [0, 0.5])
+def test_a_shallow_tree_takes_simd_instructions_alone(categorical, splits, rows):
     rng = np.random.default_rng(rows)
-    steps, _ = scalar_steps_and_visits(random_tree(rng, FEATURES, splits, chain=True), random_rows(rng, rows, FEATURES))
+    tree = random_tree(rng, FEATURES, splits, categorical=categorical, chain=True)
+    steps, _ = scalar_steps_and_visits(tree, random_rows(rng, rows, FEATURES))
     assert not steps.any()
 
 
-@pytest.mark.parametrize(("categorical", "first_scalar_level"), [(0, SIMD_LEVELS), (1, 0)])
-def test_interleaved_rows_go_on_where_simd_ends_or_a_categorical_split_rules_it_out(categorical, first_scalar_level):
+@pytest.mark.parametrize(("table_entries", "first_scalar_level"), [(10**6, SIMD_LEVELS), (10, 0)])
+def test_scalar_steps_go_on_where_simd_ends_or_its_tables_would_be_too_large(
+    monkeypatch, table_entries, first_scalar_level
+):
+    monkeypatch.setattr(top_levels, "_TABLE_ENTRIES", table_entries)
     rng = np.random.default_rng(0)
-    tree = random_tree(rng, FEATURES, 60, categorical=categorical)
+    tree = random_tree(rng, FEATURES, 60, categorical=0.7)
     steps, visits = scalar_steps_and_visits(tree, random_rows(rng, 608, FEATURES))
     split, scalar = tree.left >= 0, depths(tree) >= first_scalar_level
     np.testing.assert_array_equal(steps[split], (visits * scalar)[split])
     assert steps[split].any()
+
+
+@pytest.mark.parametrize("levels", [2, 15, 16, 29, 30, 31, 32, 100, 20_000])
+def test_tables_of_any_size_send_every_code_its_way(levels):
+    rng = np.random.default_rng(levels)
+    trees = [random_tree(rng, FEATURES, 25, categorical=0.8, levels=levels) for _ in range(3)]
+    codes = np.concatenate(
+        [tree.categories for tree in trees] + [[levels - 1, levels, levels + 1, -1, 2**24, np.nan] * 9]
+    )
+    x = rng.choice(codes, (300, FEATURES)).astype(np.float32)
+    expected = [[leaf_of(tree, row) for tree in trees] for row in x]
+    np.testing.assert_array_equal(find_leaves(model_of(trees, FEATURES), x, 0, 3), expected)
+
+
+@pytest.mark.parametrize(("features", "splits"), [(1, 5), (15, 60), (16, 60), (17, 60), (50, 200), (300, 30)])
+@pytest.mark.parametrize("rows", [1, 15, 16, 259])
+def test_arrays_of_any_order_and_shape_reach_the_same_leaves(features, splits, rows):
+    rng = np.random.default_rng(features)
+    tree, x = random_tree(rng, features, splits, categorical=0.2), random_rows(rng, rows, features)
+    model, expected = model_of([tree], features), [leaf_of(tree, row) for row in x]
+    for values in (x, np.asfortranarray(x), np.repeat(x, 2, axis=1)[:, ::2], x[::-1].copy()[::-1], as_sparse(x)):
+        np.testing.assert_array_equal(find_leaves(model, values, 0, 1)[:, 0], expected)
 
 
 def test_only_the_rows_that_have_not_reached_a_leaf_go_on_down_a_long_branch():
