@@ -1,7 +1,7 @@
 """A suite is a function of the scale and the threads that yields its cases."""
 
 from benchmarks import prediction
-from benchmarks.suites import arrays, files, gpu, kernel, memory, ray_train, scaling, startup
+from benchmarks.suites import arrays, files, gpu, kernel, memory, ray_train, scaling, small_calls, startup
 
 SUITES = {
     "training": arrays.training,
@@ -9,6 +9,8 @@ SUITES = {
     "cv": arrays.cross_validation,
     "prediction": prediction.batches,
     "one-row": prediction.single_rows,
+    "frames": small_calls.frames,
+    "model-files": small_calls.model_files,
     "shap": prediction.explanations,
     "backends": arrays.backends,
     "files": files.files,

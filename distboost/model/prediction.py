@@ -5,12 +5,13 @@ import operator
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from distboost.data.arguments import missing_value
 from distboost.data.batch import Batch, Targets
 from distboost.data.dataset import describe
 from distboost.data.decoding.positional import array_markers, check_seconds
@@ -36,6 +37,7 @@ from distboost_actors.thread_pool import ThreadPool
 _PREDICTION_TYPES = ("value", "margin", "leaf", "contribs", "interactions")
 
 _CELLS_AT_ONCE = 1 << 20  # of input or output: bounds the working memory, and the wait for Ctrl-C
+_FEWEST_ROWS_AT_ONCE = 1024
 _WORK_FOR_A_THREAD = 200_000  # rows times trees; less would not pay for starting a thread
 _WORK_OF_EXPLAINING = 50
 
@@ -130,10 +132,21 @@ def predict_data(
     model: Model, data: Any, request: PredictionOptions, *, by_name: bool = True, **options: Any
 ) -> np.ndarray:
     """`data` is a DMatrix, or anything that one takes, along with its `options`."""
-    if _is_plain_array(model, data, options):
-        if model.schema.time_kinds:
-            check_seconds(model.schema, data)
-        return _predict_array(model, data, request, model.schema.missing if options.get("missing") is None else None)
+    missing = missing_value(options.get("missing"))
+    if options.get("base_margin") is None and options.get("feature_types") is None:
+        if _is_plain_array(model, data, missing):
+            if model.schema.time_kinds:
+                check_seconds(model.schema, data)
+            marker = model.schema.missing if missing is None else None
+            return _predict_rows(
+                model, request, len(data), lambda start, stop: _decoded(model, data[start:stop], marker)
+            )
+        if is_instance(data, "pandas", "DataFrame"):
+            from distboost.model.frames import FrameReader, NeedsInspection  # imports pandas and pyarrow
+
+            with suppress(NeedsInspection):
+                reader = FrameReader(model, data, by_name=by_name, missing=missing)
+                return _predict_rows(model, request, len(data), reader.between)
     if is_instance(data, "scipy.sparse", "spmatrix", "sparray") and data.ndim == 2:
         # A DMatrix is allowed too few columns, as when a LIBSVM file lacks the last feature.
         check_feature_count(data.shape[1], model.schema.feature_count)
@@ -145,37 +158,41 @@ def predict_data(
     )
 
 
-def _is_plain_array(model: Model, data: Any, options: dict[str, Any]) -> bool:
+def _is_plain_array(model: Model, data: Any, missing: float | None) -> bool:
     """Whether the data needs no matching, decoding or checks. Skipping those makes a single row fast."""
-    missing = options.get("missing")
     return (
         type(data) is np.ndarray
         and data.shape[1:] == (model.schema.feature_count,)
         and data.dtype.kind in "fiub"
-        and options.get("base_margin") is None
         and (not model.schema.sparse if missing is None else missing != missing)
         and not (model.schema.value_coded or model.schema.ambiguous_codes)
     )
 
 
-def _predict_array(model: Model, array: np.ndarray, request: PredictionOptions, missing: float | None) -> np.ndarray:
-    if array.size <= _CELLS_AT_ONCE and _thread_count(model, request, len(array)) == 1:
-        return predict_values(model, _decoded(model, array, missing), None, request)
+def _predict_rows(
+    model: Model, request: PredictionOptions, rows: int, between: Callable[[int, int], np.ndarray]
+) -> np.ndarray:
+    """`between` decodes a range of the rows."""
+    step = max(_CELLS_AT_ONCE // max(model.schema.feature_count, 1), _FEWEST_ROWS_AT_ONCE)
+    if rows <= step and _thread_count(model, request, rows) == 1:
+        return predict_values(model, between(0, rows), None, request)
 
     def batches(first: int, last: int) -> Iterator[Batch]:
-        step = max(_CELLS_AT_ONCE // max(array.shape[1], 1), 1024)
         for start in range(first, last, step):
-            values = _decoded(model, array[start : min(start + step, last)], missing)
+            values = between(start, min(start + step, last))
             yield Batch(start, values, Targets(len(values)))
 
     def divide(count: int) -> list[Iterator[Batch]]:
-        return [batches(len(array) * thread // count, len(array) * (thread + 1) // count) for thread in range(count)]
+        return [batches(rows * thread // count, rows * (thread + 1) // count) for thread in range(count)]
 
-    return _predict_on_threads(model, request, len(array), divide)
+    return _predict_on_threads(model, request, rows, divide)
 
 
 def _decoded(model: Model, array: np.ndarray, missing: float | None) -> np.ndarray:
-    values = np.ascontiguousarray(array, np.float32)
+    values = array
+    if array.dtype != np.float32:
+        with np.errstate(over="ignore"):
+            values = array.astype(np.float32)
     if missing is None:
         return values
     return np.where(values == array_markers(model.schema, np.float32(missing)), np.float32(np.nan), values)

@@ -14,6 +14,7 @@ from distboost.callback import EarlyStopping
 from distboost.data.arguments import column_names
 from distboost.data.matrix import DMatrix
 from distboost.errors import DataError, ModelError, ParameterError
+from distboost.model.prediction import PredictionOptions, predict_data
 from distboost.params import Params
 from distboost.sklearn.custom import adapt_metrics, adapt_objective
 from distboost.sklearn.inputs import FitData, NamedArray, evaluation_sets, plain_array
@@ -21,6 +22,7 @@ from distboost.sklearn.parameters import ParameterizedEstimator
 from distboost.training import train
 
 IterationRange = tuple[int, int] | None
+MatrixArguments = tuple[Any, dict[str, Any]]  # the data, and the keywords
 
 ATTRIBUTE = "scikit_learn"  # the model attribute in which XGBoost's estimators store their type
 
@@ -60,11 +62,11 @@ class XGBModel(ParameterizedEstimator):
         iteration_range: IterationRange = None,
     ) -> np.ndarray:
         """Predict with the rounds up to the best, if early stopping found one."""
-        return self._predict(X, iteration_range, base_margin, validate_features, output_margin=output_margin)
+        return self._predict(X, iteration_range, base_margin, validate_features, "margin" if output_margin else "value")
 
     def apply(self, X: Any, iteration_range: IterationRange = None) -> np.ndarray:
         """The leaf that each row reaches in each tree."""
-        return self._predict(X, iteration_range, pred_leaf=True)
+        return self._predict(X, iteration_range, kind="leaf")
 
     def set_params(self, **params: Any) -> Self:
         super().set_params(**params)
@@ -76,7 +78,8 @@ class XGBModel(ParameterizedEstimator):
         return self
 
     def get_booster(self) -> Booster:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # scikit-learn's check takes longer than predicting a row
+            check_is_fitted(self)
         return self._booster
 
     def evals_result(self) -> dict[str, dict[str, list[float]]]:
@@ -224,8 +227,12 @@ class XGBModel(ParameterizedEstimator):
     def _set_booster(self, booster: Booster, classes: np.ndarray | None = None) -> None:
         self._booster = booster
 
-    def _matrix(self, X: Any, label_names: tuple[str, ...] = (), **meta_info: Any) -> DMatrix:
+    def _matrix(self, X: Any, **meta_info: Any) -> DMatrix:
         """The matrix refers to X without a copy, so it must not outlive the call that makes it."""
+        data, options = self._matrix_arguments(X, **meta_info)
+        return DMatrix.borrowing(data, **options)
+
+    def _matrix_arguments(self, X: Any, label_names: tuple[str, ...] = (), **meta_info: Any) -> MatrixArguments:
         given: dict[str, Any] = {
             name: np.asarray(plain_array(each, name)) for name, each in meta_info.items() if each is not None
         }
@@ -234,8 +241,8 @@ class XGBModel(ParameterizedEstimator):
         # NaN is only the default here. Passing it on would disable the check for zeros that were missing in training.
         missing = None if self.missing != self.missing else self.missing
         feature_types = None if self.feature_types is self._loaded_types else self.feature_types
-        types: dict[str, Any] = {"feature_types": feature_types, "enable_categorical": self.enable_categorical}
-        return DMatrix.borrowing(self._check_features(X, labelled="label" in given), missing=missing, **given | types)
+        given |= {"missing": missing, "feature_types": feature_types, "enable_categorical": self.enable_categorical}
+        return self._check_features(X, labelled="label" in given), given
 
     def _check_features(self, X: Any, labelled: bool) -> Any:
         """Data frames pass unchanged: an array could hold neither their categories nor their names."""
@@ -243,7 +250,8 @@ class XGBModel(ParameterizedEstimator):
             return X
         if np.ma.is_masked(X):
             X = X.astype(np.float64).filled(np.nan)
-        X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X", estimator=self)
+        if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"):  # it would pass, but slowly
+            X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X", estimator=self)
         if not labelled and X.shape[1] != self.n_features_in_:
             name, expected = type(self).__name__, self.n_features_in_
             raise DataError(f"X has {X.shape[1]} features, but {name} is expecting {expected} features as input.")
@@ -255,12 +263,18 @@ class XGBModel(ParameterizedEstimator):
         return booster.num_boosted_rounds() if best is None else int(best) + 1
 
     def _predict(
-        self, X: Any, rounds: IterationRange, base_margin: Any = None, validate_features: bool = True, **kind: bool
+        self,
+        X: Any,
+        rounds: IterationRange,
+        base_margin: Any = None,
+        validate_features: bool = True,
+        kind: str = "value",
+        strict_shape: bool = False,
     ) -> np.ndarray:
-        booster = self.get_booster()
-        matrix = self._matrix(X, base_margin=base_margin)
-        rounds = rounds or (0, self._rounds_to_use())
-        return booster.predict(matrix, iteration_range=rounds, validate_features=validate_features, **kind)
+        model = self.get_booster().model
+        data, options = self._matrix_arguments(X, base_margin=base_margin)
+        request = PredictionOptions(kind, rounds or (0, self._rounds_to_use()), strict_shape)
+        return predict_data(model, data, request, by_name=validate_features, **options)
 
 
 def read_metadata(booster: Booster) -> dict[str, Any]:

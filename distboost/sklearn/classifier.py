@@ -109,7 +109,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
     ) -> np.ndarray:
         """A column for each of `classes_`; for a multi-label model, a column for each label."""
         proba = self._probabilities(X, validate_features, base_margin, iteration_range)
-        return self._order.sorted_columns(np.hstack([1 - proba, proba]) if proba.shape[1] == 1 else proba)
+        return self._order.sorted_columns(np.concatenate([1 - proba, proba], axis=1) if proba.shape[1] == 1 else proba)
 
     @property
     def n_classes_(self) -> int:
@@ -138,7 +138,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         model = self.get_booster().model
         own = has_own_probabilities(model)
         values = self._predict(
-            X, iteration_range, base_margin, validate_features, output_margin=not own, strict_shape=True
+            X, iteration_range, base_margin, validate_features, "value" if own else "margin", strict_shape=True
         )
         return values if own else probabilities(model, values)
 

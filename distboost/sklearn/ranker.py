@@ -5,10 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from distboost.data.matrix import DMatrix
 from distboost.errors import ParameterError
 from distboost.scoring import evaluate
-from distboost.sklearn.base import XGBModel
+from distboost.sklearn.base import MatrixArguments, XGBModel
 from distboost.sklearn.inputs import FitData, evaluation_sets
 
 QUERY_COLUMN = "qid"
@@ -64,14 +63,16 @@ class XGBRanker(XGBModel):
             return functions["custom_metric"](best.predict(matrix), matrix)[-1][1]
         return list(evaluate(best, matrix, params.get("eval_metric"), workers=self.workers).values())[-1]
 
-    def _matrix(self, X: Any, label_names: tuple[str, ...] = (), **meta_info: Any) -> DMatrix:
+    def _matrix_arguments(self, X: Any, label_names: tuple[str, ...] = (), **meta_info: Any) -> MatrixArguments:
         if not _has_query_column(X):
-            return super()._matrix(X, label_names, **meta_info)
+            return super()._matrix_arguments(X, label_names, **meta_info)
         if meta_info.get("qid") is not None or meta_info.get("group") is not None:
             raise ParameterError("The queries are given twice: in the qid column of X, and as qid or group.")
         if "label" in meta_info:
             meta_info["qid"] = np.asarray(X[QUERY_COLUMN])
-        return super()._matrix(X[[name for name in X.columns if name != QUERY_COLUMN]], label_names, **meta_info)
+        return super()._matrix_arguments(
+            X[[name for name in X.columns if name != QUERY_COLUMN]], label_names, **meta_info
+        )
 
 
 def _has_query_column(X: Any) -> bool:
