@@ -77,7 +77,8 @@ class BinnedRows(NamedTuple):
     """The bins of a shard, or of a page of it. Columns serve the partitioning of rows, and rows serve histograms.
 
     A set that is only evaluated needs no histograms, and leaves `byte_rows`, `wide_rows`, `row_starts` and `row_bins`
-    empty. Where memory is short, a training set does without `byte_columns` and the three `column_` arrays.
+    empty. Where memory is short, a training set does without `byte_columns`, `wide_columns` and the three
+    `column_` arrays.
     """
 
     byte_columns: np.ndarray  # uint8[byte columns, rows]
@@ -91,6 +92,10 @@ class BinnedRows(NamedTuple):
     row_starts: np.ndarray  # int64[rows + 1], or empty if there are no sparse columns
     row_bins: np.ndarray  # uint32[entries]: `bin_starts[column] + bin - (bin > default)`, ascending in each row
     bin_starts: np.ndarray  # uint32[sparse columns + 1]: the sum of `radix - 1` over the earlier sparse columns
+
+    @property
+    def rows(self) -> int:
+        return max(self.byte_columns.shape[1], len(self.byte_rows))
 
     @property
     def has_columns(self) -> bool:

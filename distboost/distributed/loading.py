@@ -51,6 +51,7 @@ class CachedDataset:
         description_key: str,
         *,
         max_bin: int = 0,
+        for_gpu: bool = False,
         reference: Schema | None = None,
         training: "CachedDataset | None" = None,
     ) -> None:
@@ -60,8 +61,9 @@ class CachedDataset:
         self.shards: Ref[BinnedShard] = Ref((self.ref.key[0], BinnedShard.__name__))
         # What it was made from, for finding it again. An evaluation set uses the cuts of its `training` set.
         self.content, self.max_bin, self.reference, self.training = content, max_bin, reference, training
+        self.for_gpu = for_gpu  # the device that its stores suit best. Either can train on them
         # Its entries in `cache_dir`, or none without one.
-        bins_key = bin_cache.make_key(description_key, max_bin, training and training.cache_keys)
+        bins_key = bin_cache.make_key(description_key, max_bin, for_gpu, training and training.cache_keys)
         self.cache_keys = [description_key, bins_key] if description_key else []
         self.users = 0
         self.fingerprint = ""  # this and the next are known once it is loaded
@@ -120,7 +122,9 @@ class CachedDataset:
             self.cuts, self.bundling, self.fingerprint, self.dense_zeros = plan
         elif self.training is None:
             threads = min(usable_cores(), sum(member.threads for member in cluster.group.members))
-            self.cuts, self.bundling = plan_binning(self.dataset, self.max_bin, on_blocks, threads)
+            self.cuts, self.bundling = plan_binning(
+                self.dataset, self.max_bin, on_blocks, threads, for_gpu=self.for_gpu
+            )
         else:
             self.cuts = self.training.cuts
             self.bundling = evaluation_bundling(self.cuts, self.training.bundling)
@@ -145,7 +149,9 @@ class DatasetCache:
         self._datasets = cluster.workers.datasets
         self.in_use: list[CachedDataset] = []
 
-    def training_set(self, matrix: DMatrix, max_bin: int, reference: Schema | None) -> CachedDataset:
+    def training_set(
+        self, matrix: DMatrix, max_bin: int, reference: Schema | None, *, for_gpu: bool = False
+    ) -> CachedDataset:
         reference = reference and replace(reference, dense_zeros=False)  # the bins are the same either way
         content = self._content(matrix)
         for cached in self._datasets:
@@ -159,7 +165,7 @@ class DatasetCache:
         dataset, key = self._describe(matrix, reference, extend=reference is not None)
         if not dataset.rows:
             raise DataError("The training data has no rows.")
-        return self._add(matrix, dataset, content, key, max_bin=max_bin, reference=reference)
+        return self._add(matrix, dataset, content, key, max_bin=max_bin, for_gpu=for_gpu, reference=reference)
 
     def evaluation_set(self, matrix: DMatrix, training: CachedDataset) -> CachedDataset:
         content = self._content(matrix)

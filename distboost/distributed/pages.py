@@ -202,11 +202,11 @@ class PagedBins:
         return writer.finish()
 
     def _page(self, start: int, bins: BinnedRows) -> Page:
-        rows, size, column_size = bins.wide_columns.shape[1], sum(array.nbytes for array in bins), 0
+        rows, size, column_size = bins.rows, sum(array.nbytes for array in bins), 0
         if self.histograms:
             size = sum(array.nbytes for array in without_columns(bins))
             sparse = SPARSE_BY_COLUMN * len(bins.row_bins) + 8 * len(bins.bin_starts)
-            column_size = rows * len(bins.byte_columns) + sparse
+            column_size = rows * (len(bins.byte_columns) + 2 * len(bins.wide_columns)) + sparse
         return Page(start, start + rows, size, column_size, bins)
 
     def _whole_size(self) -> int:

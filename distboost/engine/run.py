@@ -66,7 +66,7 @@ class Run:
         self._owns_workers = workers is None
         self._custom_objective = custom_objective
         self._updating = updating
-        self._max_bin = booster_class(params).bins_to_load(params)
+        self._max_bin, self._for_gpu = booster_class(params).bins_to_load(params), params.device != "cpu"
         self._generation = -1
         self._first_round: int | None = None
         self.last_round: int | None = None  # if known, it decides whether a change of workers is still worth making
@@ -147,7 +147,8 @@ class Run:
     def _find_sets(
         self, train: DMatrix, evals: Sequence[tuple[DMatrix, str]], fold: Fold | None, model: Model | None
     ) -> None:
-        training = self._datasets.training_set(train, self._max_bin, None if model is None else model.schema)
+        reference = None if model is None else model.schema
+        training = self._datasets.training_set(train, self._max_bin, reference, for_gpu=self._for_gpu)
         self._sets = [RowSet(train, training, mask) for mask in fold or [None]]
         self._evaluated = [] if fold is None else [("train", 0), ("test", 1)]
         for matrix, name in evals:

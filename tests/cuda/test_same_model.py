@@ -147,3 +147,15 @@ def test_runs_on_either_device_share_the_loaded_data(trial):
     with db.Workers(threads=3) as workers:
         models = [trial.train({}, data, device, 1, workers=workers) for device in ("cuda", "cpu", "cuda")]
     assert models[0] == models[1] == models[2]
+
+
+def test_stores_that_leave_out_the_commonest_bins_serve_the_gpu_too(trial):
+    rng = np.random.default_rng(0)
+    x = rng.integers(-3, 4, (trial.size(200, 100_000), 6)).astype(np.float32)
+    x[x == 2] = np.nan
+    x = np.where(rng.random(x.shape) < 0.88, [0, -3, 3, 1, np.nan, 0], x)
+    data = db.DMatrix(x, np.nansum(x, axis=1) + np.isnan(x[:, 0]))
+    with db.Workers(threads=2) as workers:
+        models = [trial.train({"max_depth": 3}, data, device, workers=workers) for device in ("cpu", "cuda")]
+        assert workers.datasets[0].bundling.default.tolist() == [3, 0, 5, 4, 6, 3]
+    assert models[0] == models[1]

@@ -13,7 +13,7 @@ from distboost.distributed.loading import DatasetCache
 from distboost.tree.occupancy import WORD_BINS, mark_words
 
 ROWS = 5000
-KINDS = ["bytes", "many columns", "bundled", "wide", "sparse", "categories"]
+KINDS = ["bytes", "many columns", "bundled", "wide", "sparse", "categories", "mostly zeros"]
 
 
 def draw_values(kind, rows=ROWS):
@@ -22,12 +22,19 @@ def draw_values(kind, rows=ROWS):
     if kind in ("bundled", "categories"):
         x = rng.integers(0, [2, 3, 3, 5, 2, 9, 40, 4, 2, 7, 3, 2, 300], x.shape).astype(np.float32)
     x[:, 1:][rng.random((rows, x.shape[1] - 1)) < (0.97 if kind == "sparse" else 0.1)] = np.nan
+    if kind == "mostly zeros":  # or mostly another value, or mostly missing
+        x[:, 2:5] = rng.integers(0, [2, 9, 30], (rows, 3))
+        x[:, 5] = np.abs(x[:, 5])
+        common = np.float32([0, 0, 0, 7, 0, -9, 9, np.nan, 0.5, 0, 0, 0])
+        x[:, 1:] = np.where(rng.random((rows, 12)) < 0.9, common, x[:, 1:])
     return x
 
 
 def as_matrix(kind, x, **options):
     if kind == "sparse":
         return db.DMatrix(scipy.sparse.csr_array((x[x == x], (x == x).nonzero()), x.shape), **options)
+    if kind == "mostly zeros":
+        return db.DMatrix(x, feature_types=["c" if feature == 4 else "q" for feature in range(x.shape[1])], **options)
     return db.DMatrix(x, feature_types=["c"] * x.shape[1] if kind == "categories" else None, **options)
 
 
@@ -38,7 +45,7 @@ def binned_rows(kind):
     cached = DatasetCache(cluster, True).training_set(as_matrix(kind, x), 700 if kind == "wide" else 256, None)
     cached.load(cluster)
     (binned,) = cluster.map(cached.shards, lambda shard: shard)
-    assert {"wide": WIDE, "sparse": SPARSE}.get(kind, BYTE) in binned.bundling.store
+    assert {"wide": WIDE, "sparse": SPARSE, "mostly zeros": SPARSE}.get(kind, BYTE) in binned.bundling.store
     assert (binned.bundling.stride > 1).any() == (kind in ("bundled", "categories"))
     edges = np.split(binned.cuts.edges, binned.cuts.starts[1:-1])
     return (

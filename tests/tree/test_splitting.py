@@ -46,7 +46,9 @@ def test_the_split_is_the_best_of_all(kind, settings):
     pairs, values = draw_gradients(), np.where(x == x, bins, np.nan)
     settings = {"max_cat_to_onehot": 1, "max_cat_threshold": 300} | settings
     penalties = settings.get("lambda", 1), settings.get("min_child_weight", 1)
-    splits = [best_gain(column, pairs, kind == "categories", *penalties) for column in values.T]
+    splits = [
+        best_gain(x, pairs, coded, *penalties) for x, coded in zip(values.T, binned.cuts.categorical, strict=True)
+    ]
     feature = int(np.argmax([gain for gain, _ in splits]))
     gain, left = splits[feature]
     split, units = best_root_split(binned, pairs, settings)

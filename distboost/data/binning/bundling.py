@@ -8,21 +8,30 @@ from distboost.data.binning.commonest import Commonest
 # A feature is sparse only if it has entries in less than this share of the rows, or else they would take more memory.
 SPARSE_SHARE = 0.2
 # What a row costs a tree, in updates of a byte column: for a wide column, for an entry, and for having a sparse store.
-WIDE_COST, ENTRY_COST, STORE_COST = 2.0, 2.5, np.inf
+WIDE_COST, ENTRY_COST, STORE_COST = 2.0, 4.0, 4.0
+# In the same unit but for all rows: how much longer a dense feature takes to search than a sparse one.
+SEARCH_COST = 6000
 
 
-def training_bundling(cuts: Cuts, present: np.ndarray, commonest: Commonest, rows: int, sparse: bool) -> Bundling:
-    """A feature goes to the sparse store if leaving out its commonest bin saves time. That never changes a model."""
+def training_bundling(
+    cuts: Cuts, present: np.ndarray, commonest: Commonest | None, rows: int, sparse: bool
+) -> Bundling:
+    """A feature goes to the sparse store if leaving out its commonest bin saves time. That never changes a model.
+
+    Without `commonest`, only the features that sparse input seldom has go there, to save memory.
+    """
     bins, present_share = np.diff(cuts.starts), present / max(rows, 1)
-    radix = np.maximum(bins + (present < rows), 1)
-    share = np.minimum(present_share, 1 - present_share * commonest.share)  # of the rows that would have an entry
-    in_a_byte = np.floor(np.log2(BYTE_CODES) / np.log2(np.maximum(radix, 2)))
-    saving = np.where(radix > BYTE_CODES, WIDE_COST, 1 / np.maximum(in_a_byte, 1)) - ENTRY_COST * share
-    chosen = (radix > 1) & (share < SPARSE_SHARE) & (saving > 0)
-    absent = sparse & (present_share < SPARSE_SHARE)
-    chosen = absent | (chosen & (saving[chosen].sum() > (np.inf if absent.any() else STORE_COST)))
-    default, valued = bins.copy(), np.flatnonzero(chosen & (share < present_share))
-    default[valued] = _bins_of(cuts, valued, commonest.value[valued])
+    radix, default = np.maximum(bins + (present < rows), 1), bins.copy()
+    chosen, share = sparse & (present_share < SPARSE_SHARE), present_share  # of the rows that would have an entry
+    if commonest is not None:
+        share = np.minimum(present_share, 1 - present_share * commonest.share)
+        in_a_byte = np.floor(np.log2(BYTE_CODES) / np.log2(radix.clip(2, BYTE_CODES)))
+        saving = np.where(radix > BYTE_CODES, WIDE_COST, 1 / in_a_byte) + SEARCH_COST / rows - ENTRY_COST * share
+        saves = (radix > 1) & (share < SPARSE_SHARE) & (saving > 0)
+        if chosen.any() or saving[saves].sum() > STORE_COST:
+            chosen |= saves
+        valued = np.flatnonzero(chosen & (share < present_share))
+        default[valued] = _bins_of(cuts, valued, commonest.value[valued])
     return make_bundling(radix, chosen, default, bundle=True)._replace(row_entries=float(share[chosen].sum()))
 
 

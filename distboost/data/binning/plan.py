@@ -33,11 +33,14 @@ _ENOUGH_PER_BIN = 16
 LEAST_FINE_BINS = 4096
 
 
-def plan_binning(dataset: "Dataset", max_bin: int, map_blocks: MapBlocks, threads: int = 1) -> tuple[Cuts, Bundling]:
+def plan_binning(
+    dataset: "Dataset", max_bin: int, map_blocks: MapBlocks, threads: int = 1, *, for_gpu: bool = False
+) -> tuple[Cuts, Bundling]:
     """`map_blocks(function, *args)` returns `function(block, *args)` for each of the data set's blocks.
 
     It is called once, and once more if weights differ or a feature with many values is mostly missing. `threads` are
-    those of this process, which sort the sample.
+    those of this process, which sort the sample. A GPU sums dense bins far faster than sparse ones, so `for_gpu`
+    dense input stays dense.
     """
     if max_bin == 0:  # for methods that read raw values
         categorical = _categorical(dataset.schema)
@@ -49,7 +52,7 @@ def plan_binning(dataset: "Dataset", max_bin: int, map_blocks: MapBlocks, thread
     cuts = with_spare_bins(cuts, beyond, sentinels_above(statistics.zero_weight_largest))
     present = statistics.present + statistics.zero_weight_present
     commonest = find_commonest(statistics.small_sample if max_bin < LEAST_FINE_BINS else [], len(present))
-    return cuts, training_bundling(cuts, present, commonest, dataset.rows, dataset.sparse)
+    return cuts, training_bundling(cuts, present, None if for_gpu else commonest, dataset.rows, dataset.sparse)
 
 
 def _find_cuts(dataset: "Dataset", max_bin: int, map_blocks: MapBlocks, threads: int) -> tuple[Cuts, BinningStatistics]:

@@ -21,7 +21,7 @@ class StoreWriter:
         columns, wide = column_count(bundling, BYTE), column_count(bundling, WIDE)
         self._byte_columns = np.empty((columns, rows * by_column), np.uint8)
         self._byte_rows = aligned_rows(rows * by_row, columns, np.uint8, pad=by_column)
-        self._wide_columns = np.empty((wide, rows), np.uint16)
+        self._wide_columns = np.empty((wide, rows * by_column), np.uint16)
         self._wide_rows = aligned_rows(rows * by_row, wide, np.uint16, pad=by_column)
         self._bin_starts, self._defaults = sparse_bin_starts(bundling), sparse_defaults(bundling)
         self._column_sizes = np.zeros(len(self._bin_starts) - 1, np.int64)
@@ -30,9 +30,8 @@ class StoreWriter:
 
     def add(self, batch: BinnedBatch) -> None:
         rows = slice(self._done, self._done + batch.rows)
-        self._wide_columns[:, rows] = batch.wide_columns
         if self._by_column:
-            self._byte_columns[:, rows] = batch.byte_columns
+            self._byte_columns[:, rows], self._wide_columns[:, rows] = batch.byte_columns, batch.wide_columns
         if self._by_row:
             transpose(batch.byte_columns, self._byte_rows[rows])
             transpose(batch.wide_columns, self._wide_rows[rows])
@@ -74,6 +73,7 @@ def sparse_defaults(bundling: Bundling) -> np.ndarray:
 def without_columns(bins: BinnedRows) -> BinnedRows:
     return bins._replace(
         byte_columns=np.empty((len(bins.byte_columns), 0), np.uint8),
+        wide_columns=np.empty((len(bins.wide_columns), 0), np.uint16),
         column_starts=np.empty(0, np.int64),
         column_rows=np.empty(0, np.uint32),
         column_bins=np.empty(0, np.uint16),
@@ -83,12 +83,18 @@ def without_columns(bins: BinnedRows) -> BinnedRows:
 def batch_of(bins: BinnedRows, bundling: Bundling, start: int, stop: int) -> BinnedBatch:
     """Some of the rows. The dense stores may be views."""
     if bins.has_columns:
-        byte_columns = bins.byte_columns[:, start:stop]
+        byte_columns, wide_columns = bins.byte_columns[:, start:stop], bins.wide_columns[:, start:stop]
     else:
-        byte_columns = np.empty((len(bins.byte_columns), stop - start), np.uint8)
-        transpose(bins.byte_rows[start:stop, : len(byte_columns)], byte_columns)
+        byte_columns = _transposed(bins.byte_rows[start:stop, : len(bins.byte_columns)])
+        wide_columns = _transposed(bins.wide_rows[start:stop, : len(bins.wide_columns)])
     entries = _entries_of(bins, bundling, start, stop) if len(bins.bin_starts) > 1 else NO_ENTRIES
-    return BinnedBatch(byte_columns, bins.wide_columns[:, start:stop], entries)
+    return BinnedBatch(byte_columns, wide_columns, entries)
+
+
+def _transposed(rows: np.ndarray) -> np.ndarray:
+    columns = np.empty(rows.shape[::-1], rows.dtype)
+    transpose(rows, columns)
+    return columns
 
 
 def _entries_of(bins: BinnedRows, bundling: Bundling, start: int, stop: int) -> SparseEntries:

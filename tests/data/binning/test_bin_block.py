@@ -17,13 +17,14 @@ DTYPES = ["uint8", "uint8", "uint16", "uint16", "int64", "uint32", "uint16", "in
 
 
 def assorted(rows, features, seed):
-    """Columns of every size of cut and degree of missingness, a quarter of them categorical."""
+    """Columns of every size of cut and degree of missingness, some mostly one value, and a quarter categorical."""
     rng = np.random.default_rng(seed)
     sizes = rng.choice([1, 2, 3, 7, 15, 16, 17, 32, 100, 255, 256, 257, 512, 3000], features)
     x = rng.integers(0, sizes, (rows, features)).astype(np.float32)
     categorical = rng.random(features) < 0.25
     x[:, ~categorical] = x[:, ~categorical] / 7 - 3
     x[rng.random(x.shape) < rng.choice([0, 0, 0.3, 0.9, 1], features)] = np.nan
+    x = np.where(rng.random(x.shape) < rng.choice([0, 0, 0.93], features), x[0], x)
     return x, Schema(features, feature_types=tuple(np.where(categorical, "c", "float").tolist()))
 
 
@@ -42,9 +43,11 @@ def test_training_rows_get_their_bins_in_every_layout(features, max_bin, sparse)
         assert all(array.flags.c_contiguous and array.flags.writeable for array in rows)
         assert not rows.byte_rows.size or rows.byte_rows.ctypes.data % 64 == 0
 
-        sizes, bins = np.diff(cuts.starts)[bundling.store == SPARSE], expected[:, bundling.store == SPARSE]
-        np.testing.assert_array_equal(rows.row_bins, (bins + np.cumsum(sizes) - sizes)[bins < sizes])
-        assert rows.row_starts.tolist() == ([0, *np.cumsum((bins < sizes).sum(axis=1))] if len(sizes) else [])
+        stored = bundling.store == SPARSE
+        sizes, default, bins = bundling.radix[stored] - 1, bundling.default[stored], expected[:, stored]
+        numbers = bins - (bins > default) + np.cumsum(sizes) - sizes
+        np.testing.assert_array_equal(rows.row_bins, numbers[bins != default])
+        assert rows.row_starts.tolist() == ([0, *np.cumsum((bins != default).sum(axis=1))] if len(sizes) else [])
 
 
 @pytest.mark.parametrize("trained_sparse", [False, True])
@@ -78,7 +81,22 @@ def test_stores_follow_radix_and_density():
     _, bundling = plan(x, sparse=True)
     assert bundling.store.tolist() == [BYTE, WIDE, BYTE, SPARSE, SPARSE]
     assert bundling.radix.tolist() == [256, 257, 256, 6, 1]
-    assert plan(x)[1].store.tolist() == [BYTE, WIDE, BYTE, BYTE, BYTE]
+    assert plan(x)[1].store.tolist() == [BYTE, WIDE, BYTE, SPARSE, BYTE]
+
+
+@pytest.mark.parametrize("layout", [{}, {"bounds": [7, 900], "order": "F"}, {"bounds": [5000], "sparse": True}])
+def test_a_feature_with_a_common_value_is_sparse_with_that_bin_as_its_default(layout):
+    rng = np.random.default_rng(0)
+    x = rng.integers(-5, 60, (20_000, 35)).astype(np.float32)
+    common = np.resize(np.float32([0, -5, 59, np.nan, 3]), 35)
+    x = np.where(rng.random(x.shape) < np.resize([0.95, 0.95, 0.95, 0.95, 0.6], 35), common, x)
+    cuts, bundling = plan(x, **layout)
+    assert bundling.store.tolist() == [SPARSE, SPARSE, SPARSE, SPARSE, BYTE] * 7
+    assert bundling.default.tolist() == [5, 0, 64, 65, 0] * 7
+    assert bundling.row_entries == pytest.approx(28 * 0.05, rel=0.1)
+    assert bundling.row_entries == plan(x)[1].row_entries
+    assert evaluation_bundling(cuts, bundling).store.tolist() == [BYTE, BYTE, BYTE, SPARSE, BYTE] * 7
+    assert SPARSE not in plan(x[:, :3])[1].store, "too few to repay having the store"
 
 
 def test_rows_are_padded_only_where_it_costs_little():
@@ -127,7 +145,7 @@ def test_data_that_changed_between_the_passes_is_refused(sparse):
 @pytest.mark.parametrize("sparse", [False, True])
 def test_estimate_is_close_to_what_is_held(sparse):
     x, y = base(3000, 50)
-    x[x < 1.5] = np.nan
+    x[x < (1.5 if sparse else 0)] = np.nan
     (block,) = split(x, sparse=sparse, label=y[None])
     held = sum(array.nbytes for array in bin_block(block, *plan(x, sparse=sparse), histograms=True).bins)
     dataset = SimpleNamespace(schema=Schema(50), rows=3000, sparse=sparse, entries=np.isfinite(x).sum())
