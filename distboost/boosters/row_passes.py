@@ -28,7 +28,7 @@ GRADIENTS = PassRequest((), gradients=True)
 
 class _Pass(NamedTuple):
     place: int  # among the results
-    run: Callable[[Shard], Any]
+    run: Callable[[Shard, Any], Any]  # it also gets what the objective has prepared
 
 
 class RowPasses:
@@ -40,7 +40,6 @@ class RowPasses:
         self._may_replay = on_cpu and shards[0].mask is None
         self._replays = Replays(worker)
         self._plans: dict[PassRequest, tuple[list[_Pass], list[_Pass]]] = {}
-        self._prepared: Any = None
         # Threads that grow the trees of different classes on one shard divide its rows for the gradients.
         outputs, rows, _ = shards[0].gradients.shape
         count = min(worker.threads, outputs * rows // _THREAD_CELLS) if worker.size == len(shards) == 1 else 1
@@ -56,26 +55,25 @@ class RowPasses:
         """
         if self._row_ranges and request == GRADIENTS:
             return self._replays.map("ranges", lambda: self._fill_range, len(self._row_ranges))
-        self._prepared = prepared
         interpreted, replayed = self._plans.get(request) or self._plans.setdefault(request, self._plan(request))
         if not interpreted:
-            return self._run(request, replayed)
-        results = self._run(None, interpreted)
+            return self._run(request, replayed, prepared)
+        results = self._run(None, interpreted, prepared)
         if replayed:
-            for own, others in zip(results, self._run(request, replayed), strict=True):
+            for own, others in zip(results, self._run(request, replayed, prepared), strict=True):
                 for (place, _), result in zip(replayed, others, strict=True):
                     own.insert(place, result)
         return results
 
-    def _run(self, key: PassRequest | None, passes: list[_Pass]) -> list[list[Any]]:
+    def _run(self, key: PassRequest | None, passes: list[_Pass], prepared: Any) -> list[list[Any]]:
         shards = self._shards
-        return self._replays.map(key, lambda: lambda i: [run(shards[i]) for _, run in passes], len(shards))
+        return self._replays.map(key, lambda: lambda i: [run(shards[i], prepared) for _, run in passes], len(shards))
 
     def _plan(self, request: PassRequest) -> tuple[list[_Pass], list[_Pass]]:
         """The passes that need Python each time, and those that can be replayed."""
         plan: tuple[list[_Pass], list[_Pass]] = [], []
 
-        def add(is_replayable: bool, run: Callable[[Shard], Any]) -> None:
+        def add(is_replayable: bool, run: Callable[[Shard, Any], Any]) -> None:
             plan[is_replayable].append(_Pass(len(plan[0]) + len(plan[1]), run))
 
         for subset in request.subsets:
@@ -83,11 +81,8 @@ class RowPasses:
                 replays = self._may_replay and all(metric.is_replayable(s.fetch_scored(subset)) for s in self._shards)
                 add(replays, functools.partial(_measure, metric, subset))
         if request.gradients:
-            add(self._may_replay and self._objective.is_replayable, self._fill_gradients)
+            add(self._may_replay and self._objective.is_replayable, functools.partial(_fill_from, self._objective))
         return plan
-
-    def _fill_gradients(self, shard: Shard) -> np.ndarray:
-        return fill_gradients(shard, self._objective.fill_gradients, self._prepared)
 
     def _fill_range(self, thread: int) -> list[Any]:
         shard, rows = self._shards[0], self._row_ranges[thread]
@@ -95,7 +90,11 @@ class RowPasses:
         return [measure_gradients(shard.gradients, rows)]
 
 
-def _measure(metric: Metric, subset: int, shard: Shard) -> Any:
+def _fill_from(objective: Objective, shard: Shard, prepared: Any) -> np.ndarray:
+    return fill_gradients(shard, objective.fill_gradients, prepared)
+
+
+def _measure(metric: Metric, subset: int, shard: Shard, prepared: Any) -> Any:
     return metric.measure(shard.fetch_scored(subset))
 
 

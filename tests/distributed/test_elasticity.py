@@ -72,9 +72,9 @@ def test_a_run_starts_on_the_least_grows_shrinks_and_grows_back(monkeypatch, tmp
 def take_time_for_each_row(worker, seconds):
     run = RowPasses._run
 
-    def slowly(passes, key, plan):
+    def slowly(passes, *args):
         time.sleep(seconds * sum(shard.gradients.shape[1] for shard in passes._shards))
-        return run(passes, key, plan)
+        return run(passes, *args)
 
     RowPasses._run = slowly
 
