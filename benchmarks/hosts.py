@@ -1,14 +1,15 @@
-"""A Ray cluster on separate hosts, which are network namespaces on a bridge. It needs root and iproute2.
+"""Separate hosts, which are network namespaces on a bridge, and a Ray cluster on them. It needs root and iproute2.
 
 Call `isolate` first. The bridge then lives in a namespace of its own, which has no way out.
 """
 
+import ctypes
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -32,6 +33,13 @@ def isolate() -> None:
         os.execvpe("unshare", ["unshare", "--net", *sys.orig_argv], {**os.environ, _ISOLATED: "1"})
 
 
+def make_bridge() -> None:
+    assert os.environ.get(_ISOLATED), "Call isolate() first."
+    for command in ("link set lo up", "link add bridge0 type bridge", f"address add {HEAD}/24 dev bridge0"):
+        _ip(command)
+    _ip("link set bridge0 address 02:00:00:00:00:01 up")  # or it would change as hosts come and go
+
+
 class Host:
     """It lasts as long as one process, which does nothing but hold its namespace."""
 
@@ -46,6 +54,22 @@ class Host:
         _ip(f"link set {self._cable} master bridge0 up")
         for command in ("link set lo up", f"address add {self.address}/24 dev eth0", "link set eth0 up"):
             _ip(command, self.enter)
+
+    @contextmanager
+    def entered(self):
+        """Sockets, threads and processes that this thread makes within the block belong to the host."""
+        with Path("/proc/thread-self/ns/net").open() as before, Path(f"/proc/{self.holder.pid}/ns/net").open() as own:
+            _enter_namespace(own)
+            try:
+                yield
+            finally:
+                _enter_namespace(before)
+
+    def limit(self, gigabits: float) -> None:
+        """A second, in each direction. Not from within `entered`."""
+        bucket = f"root tbf rate {gigabits * 1000:.0f}mbit burst {max(16, 16 * gigabits):.0f}kb limit 16mb"
+        for enter, device in ((self.enter, "eth0"), ([], self._cable)):
+            subprocess.run([*enter, "tc", "qdisc", "replace", "dev", device, *bucket.split()], check=True)
 
     def pull_cable(self) -> None:
         """Its packets vanish, and neither side is told."""
@@ -64,13 +88,10 @@ class Hosts(ExitStack):
     """The head has no CPUs, and shares this process's address. This process is set up to be a driver."""
 
     def __enter__(self) -> "Hosts":
-        assert os.environ.get(_ISOLATED), "Call isolate() first."
+        make_bridge()
         self._count = 0
         home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="hosts-", ignore_cleanup_errors=True)))
         self.callback(_kill_children)
-        for command in ("link set lo up", "link add bridge0 type bridge", f"address add {HEAD}/24 dev bridge0"):
-            _ip(command)
-        _ip("link set bridge0 address 02:00:00:00:00:01 up")  # or it would change as hosts come and go
         (home / "ray_bootstrap_config.yaml").write_text("{}")  # or the head would ask for cloud metadata
         (home / "sitecustomize.py").write_text(_SITECUSTOMIZE)
         os.environ.pop("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", None)
@@ -108,6 +129,11 @@ class Hosts(ExitStack):
 
 def _ip(command: str, enter: list[str] | None = None) -> None:
     subprocess.run([*(enter or []), "ip", *command.split()], check=True)
+
+
+def _enter_namespace(file) -> None:
+    if ctypes.CDLL(None, use_errno=True).setns(file.fileno(), 0):  # os.setns needs Python 3.12
+        raise OSError(ctypes.get_errno(), "cannot enter the network namespace")
 
 
 def _kill_children() -> None:

@@ -33,11 +33,11 @@ class ProcessLauncher(Launcher):
         self.count, self.slots, self._threads = plan_local(settings)
         self._started: dict[int, WorkerHandle] = {}  # by slot
 
-    def launch(self, slot: int) -> None:
+    def launch(self, slot: int, host: str = "127.0.0.1") -> None:
         try:
             with interrupts.deferred(), fork_lock:
                 serial = next(self._serials)
-                self._started[slot] = _ProcessHandle(slot, serial, self._threads, self.credentials, self.settings)
+                self._started[slot] = _ProcessHandle(slot, serial, self._threads, host, self.credentials, self.settings)
         except OSError as error:
             raise StartError(f"Worker {slot} of {self.slots} cannot be started: {error}.") from None
 
@@ -53,8 +53,8 @@ class ProcessLauncher(Launcher):
 
 
 class _ProcessHandle(WorkerHandle):
-    def __init__(self, slot: int, serial: int, threads: int, credentials: Credentials, settings: GroupSettings) -> None:
-        with listen("127.0.0.1") as listener:
+    def __init__(self, slot: int, serial: int, threads: int, host: str, credentials: Credentials, settings: GroupSettings) -> None:
+        with listen(host) as listener:
             self._process = subprocess.Popen(
                 [sys.executable, "-u", "-c", _PROGRAM, *import_path()],
                 stdin=subprocess.PIPE,

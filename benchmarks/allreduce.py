@@ -1,0 +1,145 @@
+"""The driver's allreduce beside the reduce-scatter, over separate hosts with limited links. It needs root.
+
+    python -m benchmarks.allreduce [--hosts 2 4 8 16] [--gigabits 1 25] [--shapes narrow usual] [--workers-per-host 1]
+
+The driver and each worker have a network namespace, and a link that is limited in both directions. They all share this
+machine's cores, so with more workers than cores a round's time holds the sum of their work, not its maximum. Bytes and
+CPU time do not depend on that. Workers busy-wait a little, which counts as their CPU time. All models are compared.
+"""
+
+import argparse
+import statistics
+import time
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+import distboost as db
+from benchmarks.generators import continuous
+from benchmarks.hosts import Host, isolate, make_bridge
+from distboost_actors import processes
+
+WAYS = ("driver", "reduce_scatter")
+_LEAST_ROUNDS, _LEAST_SECONDS = 3, 0.3
+
+
+class Shape(NamedTuple):
+    features: int
+    params: dict
+
+
+SHAPES = {
+    "tiny": Shape(4, {"max_depth": 3}),
+    "narrow": Shape(4, {"max_depth": 6}),
+    "shallow": Shape(28, {"max_depth": 3}),
+    "usual": Shape(28, {"max_depth": 6}),
+    "leaf-wise": Shape(28, {"grow_policy": "lossguide", "max_leaves": 255, "max_depth": 0}),
+    "classes": Shape(4, {"max_depth": 4, "objective": "multi:softprob", "num_class": 7}),
+}
+
+
+class Rounds(db.callback.TrainingCallback):
+    """Measures the rounds after the first, for a short while."""
+
+    def __init__(self, group):
+        self.group, self.seconds = group, []
+
+    def before_iteration(self, model, epoch, evals_log):
+        self.began = time.perf_counter()
+
+    def after_iteration(self, model, epoch, evals_log):
+        if epoch == 0:
+            self.first = self.read()
+            self.cpu = time.process_time()
+            return False
+        self.seconds.append(time.perf_counter() - self.began)
+        if epoch < _LEAST_ROUNDS or sum(self.seconds) < _LEAST_SECONDS:
+            return False
+        self.driver_ms = (time.process_time() - self.cpu) / epoch * 1e3
+        self.calls, self.worker_seconds, self.driver_bytes, self.peer_bytes = (self.read() - self.first) / epoch
+        self.calls -= 2 / epoch  # those of `read`
+        return True
+
+    def read(self):
+        calls, cpu = zip(*self.group.call(lambda worker: (worker.calls, time.process_time())), strict=True)
+        return np.array([calls[0], statistics.mean(cpu), *self.group.traffic()])
+
+
+def place_workers(hosts, per_host):
+    """Make the processes backend start its workers on these hosts."""
+
+    class Launcher(processes.ProcessLauncher):
+        def launch(self, slot):
+            host = hosts[slot // per_host]
+            with host.entered():
+                super().launch(slot, host.address)
+
+    processes.ProcessLauncher = Launcher
+
+
+def make_matrix(rows, shape):
+    rng = np.random.default_rng(0)
+    x, (score,) = continuous(rng, rows, 28, 1)
+    noisy = score + rng.logistic(size=rows)
+    classes = shape.params.get("num_class", 2)
+    labels = np.digitize(noisy, np.quantile(noisy, np.arange(1, classes) / classes))
+    return db.DMatrix(np.ascontiguousarray(x[:, : shape.features]), labels)
+
+
+def compare(workers, matrix, shape):
+    """The way that `auto` takes, and the `Rounds` of each."""
+    params, settings, summary = {"objective": "binary:logistic", "eta": 0.1} | shape.params, workers.settings, {}
+    expected, measured = db.train(params, matrix, 1, workers=workers, summary=summary).save_raw(), {}
+    for way in WAYS:
+        workers.settings, measured[way] = replace(settings, allreduce=way), Rounds(workers.group())
+        model = db.train(params, matrix, 10**6, workers=workers, callbacks=[measured[way]])
+        assert model[:1].save_raw() == expected, way
+    workers.settings = settings
+    return summary["allreduce"], measured
+
+
+def print_rows(title, count, auto, measured):
+    for way, rounds in measured.items():
+        cells = [
+            *title,
+            way + " (auto)" * (way == auto),
+            f"{statistics.median(rounds.seconds) * 1e3:.2f}",
+            f"{rounds.calls:.0f}",
+            f"{rounds.driver_ms:.2f}",
+            f"{rounds.worker_seconds * 1e3:.2f}",
+            f"{rounds.driver_bytes / 1e3:,.0f}",
+            f"{rounds.peer_bytes / count / 1e3:,.0f}",
+        ]
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--hosts", type=int, nargs="+", default=[2, 4, 8, 16])
+    parser.add_argument("--gigabits", type=float, nargs="+", default=[1, 25])
+    parser.add_argument("--shapes", nargs="+", choices=list(SHAPES), default=list(SHAPES))
+    parser.add_argument("--workers-per-host", type=int, default=1)
+    parser.add_argument("--rows", type=int, default=200_000)
+    options = parser.parse_args()
+    isolate()
+    make_bridge()
+    driver, *hosts = (Host(number + 1) for number in range(1 + max(options.hosts)))
+    place_workers(hosts, options.workers_per_host)
+    matrices = {name: make_matrix(options.rows, SHAPES[name]) for name in options.shapes}
+    print("All figures are for one round.\n")
+    print("| Shape | Hosts | Gbit/s | Way | ms | Exchanges | Driver's CPU, ms | A worker's CPU, ms ", end="")
+    print("| Through the driver, kB | From a worker to others, kB |\n|---|---:|---:|---|" + "---:|" * 6)
+    for count in options.hosts:
+        with db.Workers("processes", count * options.workers_per_host, 1) as workers:
+            for name, matrix in matrices.items():
+                for gigabits in sorted(options.gigabits, reverse=True):  # the rows are loaded over the fastest
+                    for host in [driver, *hosts[:count]]:
+                        host.limit(gigabits)
+                    with driver.entered():
+                        results = compare(workers, matrix, SHAPES[name])
+                    print_rows([name, count, f"{gigabits:g}"], workers.settings.count, *results)
+
+
+if __name__ == "__main__":
+    main()
