@@ -53,7 +53,9 @@ class ProcessLauncher(Launcher):
 
 
 class _ProcessHandle(WorkerHandle):
-    def __init__(self, slot: int, serial: int, threads: int, host: str, credentials: Credentials, settings: GroupSettings) -> None:
+    def __init__(
+        self, slot: int, serial: int, threads: int, host: str, credentials: Credentials, settings: GroupSettings
+    ) -> None:
         with listen(host) as listener:
             self._process = subprocess.Popen(
                 [sys.executable, "-u", "-c", _PROGRAM, *import_path()],

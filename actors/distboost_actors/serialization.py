@@ -3,7 +3,7 @@
 import contextlib
 import io
 from pickle import PickleBuffer, loads
-from types import TracebackType, WrapperDescriptorType
+from types import FunctionType, TracebackType, WrapperDescriptorType
 from typing import Any
 
 import cloudpickle
@@ -12,6 +12,8 @@ from tblib.pickling_support import pickle_exception, pickle_traceback, unpickle_
 
 # Below this size, copying an array into the pickle is faster than sending it as a buffer of its own.
 _OUT_OF_BAND_BYTES = 8192
+# Functions and classes that go by name, by their ids. Finding that out takes most of the time of pickling a small call.
+_named: dict[int, Any] = {}
 
 
 def serialize(value: Any) -> list[memoryview]:
@@ -43,7 +45,17 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if type(value) is np.ndarray and value.dtype.kind in "biuf":
             return _reduce_array(value)
-        return super().reducer_override(value)
+        if id(value) in _named:
+            return NotImplemented
+        reduced = super().reducer_override(value)
+        if reduced is NotImplemented and isinstance(value, type | FunctionType) and _is_installed(value.__module__):
+            _named[id(value)] = value
+        return reduced
+
+
+def _is_installed(module: str) -> bool:
+    """As opposed to a user's own, which may yet be reloaded or registered with cloudpickle to go by value."""
+    return module.partition(".")[0] in ("distboost", "distboost_actors", "numpy")
 
 
 def _reduce_array(array: np.ndarray) -> tuple[Any, ...]:

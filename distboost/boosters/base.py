@@ -20,6 +20,7 @@ from distboost.params.params import Params
 from distboost.tree.builder import TreeBuilder
 from distboost.tree.fixed_point import Magnitudes
 from distboost.tree.gain import TreeParams, make_tree_params
+from distboost.tree.grower import FollowUp
 
 _OBJECTIVE_BYTES = {"survival:cox": 160, "rank:": 20, "reg:absoluteerror": 8, "reg:quantileerror": 8}
 
@@ -66,6 +67,9 @@ class GradientBooster(ABC):
         self._computes_ahead = False
         # Another run on the same rows would overwrite them, so they are kept with the round and the cluster's turn.
         self._gradients_ahead: tuple[tuple[int, int], list[np.ndarray]] | None = None
+        # The pass that followed the last round is expected after the next one too, and may ride on its exchange.
+        self._usual_pass: PassRequest | None = None
+        self._pass_ahead: tuple[tuple[int, int], FollowUp | None] | None = None
 
     @staticmethod
     def bins_to_load(params: Params) -> int:
@@ -113,8 +117,21 @@ class GradientBooster(ABC):
             self._gradients_ahead = (context.model.rounds, context.cluster.turns), next(by_pass)
         return values
 
+    def expect_pass(self) -> FollowUp | None:
+        """Call it before a round's last trees are grown."""
+        usual = self._usual_pass if self._computes_ahead else None
+        follow_up = usual and FollowUp(self._passes, RowPasses.run, (usual, None))
+        self._pass_ahead = (self.context.model.rounds + 1, self.context.cluster.turns), follow_up
+        return follow_up
+
     def _run_passes(self, request: PassRequest, prepared: Any) -> list[list[Any]]:
         cluster = self.context.cluster
+        if self._pass_ahead:
+            (moment, follow_up), expected = self._pass_ahead, self._usual_pass
+            self._pass_ahead, self._usual_pass = None, request
+            is_current = moment == (self.context.model.rounds, cluster.turns)
+            if follow_up and follow_up.results and is_current and request == expected:
+                return cluster.in_shard_order(follow_up.results)
         return cluster.in_shard_order(cluster.map(self._passes, RowPasses.run, request, prepared))
 
     @abstractmethod

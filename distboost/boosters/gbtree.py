@@ -75,7 +75,8 @@ class GBTree(GradientBooster):
             ]
             outputs, eta = plan[first]
             if isinstance(self._cache, PartitionedCache):
-                trees += self._cache.grow_and_add(requests, eta, len(plan))
+                follow_up = self.expect_pass() if first + batch == len(plan) else None
+                trees += self._cache.grow_and_add(requests, eta, len(plan), follow_up)
             else:
                 trees.append(self._grow_and_adjust(requests[0], outputs, magnitudes.largest[outputs], eta))
         first_outputs = [outputs.start for outputs, _ in plan]

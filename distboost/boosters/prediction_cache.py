@@ -23,7 +23,7 @@ from distboost.params.params import Params
 from distboost.tree.builder import TreeRequest
 from distboost.tree.convert import import_tree
 from distboost.tree.frontier import Nodes
-from distboost.tree.grower import Grower
+from distboost.tree.grower import FollowUp, Grower
 from distboost.tree.partition import add_leaves, partitions_of
 
 _MOST_NODES = 2**24  # float32 holds the numbers of this many
@@ -49,9 +49,12 @@ class PartitionedCache(PredictionCache):
         super().__init__(context)
         self._grower = grower
 
-    def grow_and_add(self, requests: Sequence[TreeRequest], eta: float, round_size: int) -> list[Tree]:
+    def grow_and_add(
+        self, requests: Sequence[TreeRequest], eta: float, round_size: int, follow_up: FollowUp | None
+    ) -> list[Tree]:
         # A round of one tree reaches the margins only once it is finished, and in one process no worker is lost.
-        return self._grower.grow_round(requests, eta, backup=round_size > 1 and not self.cluster.group.in_process)
+        backup = round_size > 1 and not self.cluster.group.in_process
+        return self._grower.grow_round(requests, eta, backup, follow_up)
 
     def end_round(self, trees: list[Tree], outputs: list[int]) -> None:
         self.cluster.defer(self.shards, Shard.end_round, self.model.rounds + 1)

@@ -8,13 +8,14 @@ import contextlib
 import functools
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from distboost.data.binned import Bundling, Cuts
 from distboost.distributed.cluster import Cluster, Ref
+from distboost.distributed.placement import Command
 from distboost.distributed.shard import TreeInput
 from distboost.distributed.team import Hosts, SharedMemoryError, find_hosts, separate_hosts
 from distboost.model.tree import Tree
@@ -28,7 +29,19 @@ from distboost.tree.planning import Planner, measure_room
 from distboost.tree.rounds import RoundBuilder
 from distboost_actors import CallAborted, Worker
 
+_Grow = Callable[..., list[Tree | None]]
+
 log = logging.getLogger("distboost")
+
+
+@dataclass
+class FollowUp:
+    """`function(object, *args)` on each worker, to run as soon as a round's trees are in the margins."""
+
+    ref: Ref[Any]  # of objects for each worker
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    results: list[Any] | None = None  # by rank, if the call could ride on the exchange that grew the trees
 
 
 class Grower:
@@ -57,13 +70,15 @@ class Grower:
         """Grow a tree from the shards' `TreeInput`. Their margins do not change."""
         while True:
             if self._config.whole_trees:
-                trees = self._grow_whole(_grow_tree, request, eta)
+                trees = self._grow_whole(_grow_tree, (request, eta), None)
             else:
                 trees = [*self._grow_by_levels([request], eta)]
             if trees and trees[0]:
                 return trees[0]
 
-    def grow_round(self, requests: Sequence[TreeRequest], eta: float, backup: bool) -> list[Tree]:
+    def grow_round(
+        self, requests: Sequence[TreeRequest], eta: float, backup: bool, follow_up: FollowUp | None = None
+    ) -> list[Tree]:
         """Grow trees and add them to the margins of all sets, by the partitions that growing them left."""
         if len(requests) != self._planner.trees and not self._config.whole_trees:
             self._planner = replace(self._planner, trees=len(requests))
@@ -72,7 +87,7 @@ class Grower:
         while left := [request for request in requests if request.position not in trees]:
             grown: Sequence[Tree | None]
             if self._config.whole_trees:
-                grown = self._grow_whole(_grow_round, left, eta, backup)
+                grown = self._grow_whole(_grow_round, (left, eta, backup), follow_up)
             else:
                 grown = self._grow_by_levels(left[: self._config.trees], eta)
                 for place, tree in enumerate(grown):
@@ -81,14 +96,18 @@ class Grower:
             trees |= {request.position: tree for request, tree in zip(left, grown, strict=False) if tree}
         return [trees[request.position] for request in requests]
 
-    def _grow_whole(self, grow: Callable[..., list[Tree | None]], *args: Any) -> list[Tree | None]:
+    def _grow_whole(self, grow: _Grow, args: tuple[Any, ...], follow_up: FollowUp | None) -> list[Tree | None]:
         """Those trees that are missing or None are to be grown again, with the changed plan."""
         self._announce()
-        trees = self._cluster.map_workers(self._shards, _grow_in_team, grow, *args)[0]
+        then = follow_up and (follow_up.ref.key, follow_up.function, follow_up.args)
+        replies = self._cluster.map_workers(self._shards, _grow_in_team, grow, args, then)
+        trees = replies[0][0]
         if not trees:
             self._plan()
         elif None in trees:
             self._add_nodes()
+        elif follow_up:
+            follow_up.results = [result for _, result in replies]
         return trees
 
     def _grow_by_levels(self, requests: Sequence[TreeRequest], eta: float) -> list[Tree]:
@@ -177,15 +196,24 @@ class ShardGrower:
 
 
 def _grow_in_team(
-    worker: Worker, shards: list[ShardGrower], grow: Callable[..., list[Tree | None]], *args: Any
-) -> list[Tree | None]:
-    """The first worker replies for all. No trees means that another run has made some worker page its bins."""
+    worker: Worker, shards: list[ShardGrower], grow: _Grow, args: tuple[Any, ...], follow_up: Command | None
+) -> tuple[list[Tree | None], Any]:
+    """The trees, from the first worker alone, and the result of the follow-up.
+
+    No trees means that another run has since made some worker divide its bins into pages.
+    """
     (builder,) = _workspace_of(worker, shards).builders
     with contextlib.suppress(CallAborted), builder.team as team:
         if not all(shard.input.binned.pages.is_whole for shard in shards):
             team.cancel()
         trees = [] if team.is_cancelled else grow(builder, shards, *args)
-    return [] if worker.rank or team.is_cancelled else trees
+    if team.is_cancelled:
+        return [], None
+    result = None
+    if follow_up and None not in trees:
+        key, function, own_args = follow_up
+        result = function(worker.state[key][0], *own_args)
+    return [] if worker.rank else trees, result
 
 
 def _grow_tree(builder: TreeBuilder, shards: list[ShardGrower], request: TreeRequest, eta: float) -> list[Tree | None]:

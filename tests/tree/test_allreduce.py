@@ -4,6 +4,7 @@ import functools
 import logging
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import distboost as db
@@ -93,25 +94,26 @@ def test_all_ways_give_the_same_model_from_pages():
 
 
 class Meter(db.callback.TrainingCallback):
-    """The calls and the bytes of the last round."""
+    """The fewest calls and bytes of any round. Others may have calls that measure the workers' speeds."""
 
     def __init__(self, workers):
-        self.group = workers.group()
+        self.group, self.rounds = workers.group(), []
 
     def before_iteration(self, model, epoch, evals_log):
         self.before = self.read()
         return False
 
     def after_iteration(self, model, epoch, evals_log):
-        self.calls, self.driver, self.peers = (now - then for now, then in zip(self.read(), self.before, strict=True))
+        self.rounds.append(self.read() - self.before - [2, 0, 0])  # reading takes two calls
+        self.calls, self.driver, self.peers = np.min(self.rounds, axis=0)
         return False
 
     def read(self):
-        return self.group.call(lambda worker: worker.calls)[0], *self.group.traffic()
+        return np.array([self.group.call(lambda worker: worker.calls)[0], *self.group.traffic()])
 
 
 def measure(case, workers):
-    case.train(workers, 2, callbacks=[meter := Meter(workers)])
+    case.train(workers, 4, callbacks=[meter := Meter(workers)])
     return meter
 
 
@@ -134,6 +136,12 @@ def test_a_rounds_trees_share_their_exchanges_if_memory_allows(way, workers, mon
     assert measure(Case(features.CLASSES), workers).calls == one_tree
     monkeypatch.setattr(planning, "_TOGETHER_BYTES", 0)
     assert measure(Case(features.CLASSES), workers).calls == one_tree + 2 * 4 * (way != "shared memory")
+
+
+def test_in_shared_memory_a_round_with_its_metrics_is_one_exchange(workers):
+    case = Case(features.CLASSES)
+    assert measure(case, workers).calls == 1
+    assert train(case, workers, 5)[0] == train(case, None, 5)[0]
 
 
 def test_the_log_names_the_way_once(workers, monkeypatch, caplog):
