@@ -14,6 +14,7 @@ from distboost.cuda import devices
 from distboost.errors import ClusterError, DataError, ParameterError
 from tests.cuda.conftest import has_card
 from tests.samples import few_valued
+from tests.tree.test_allreduce import WAYS, use_way
 
 
 @pytest.fixture
@@ -43,6 +44,19 @@ def test_a_lost_worker_is_replaced(trial, simulated_workers):
     with db.Workers("processes", 2, 2) as workers:
         found = trial.train(params, data, "cuda", evals=evals, workers=workers, callbacks=[Kill()], summary=summary)
     assert (found, summary["restarts"]) == (expected, 1)
+
+
+def test_every_allreduce_gives_the_same_model(trial, simulated_workers):
+    data, params = db.DMatrix(*few_valued(trial.size(60, 200_000), 3)), {"num_parallel_tree": 2, "subsample": 0.8}
+    expected = trial.train(params, data, "cpu", rounds=1)
+    if trial.simulated:
+        simulated_workers()
+    with db.Workers("processes", 3, 2) as workers:
+        for way in WAYS:
+            with pytest.MonkeyPatch.context() as patch:
+                name, summary = use_way(way, workers, patch), {}
+                found = trial.train(params, data, "cuda", rounds=1, workers=workers, summary=summary)
+            assert (found, summary["allreduce"]) == (expected, name)
 
 
 def test_a_survivor_numbers_the_rows_that_it_took_over(trial, monkeypatch):

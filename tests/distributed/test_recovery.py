@@ -49,9 +49,9 @@ def forbid_reading_again(worker):
 
 
 def die_before_tree(worker, position):
-    grow = RoundBuilder._grow_tree
+    grow = RoundBuilder._grow
     if worker.rank == 1:
-        RoundBuilder._grow_tree = lambda self, tree, eta: die() if tree.position == position else grow(self, tree, eta)
+        RoundBuilder._grow = lambda self, request: die() if request.position == position else grow(self, request)
 
 
 @pytest.mark.parametrize(
