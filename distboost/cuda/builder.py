@@ -16,7 +16,7 @@ from distboost.cuda.histogram import PANEL, UNUSED
 from distboost.cuda.language import SLOTS
 from distboost.cuda.routes import make_split_tables
 from distboost.cuda.state import DeviceInput
-from distboost.data.binned import BYTE_CODES, SPARSE
+from distboost.data.binned import SPARSE
 from distboost.data.binning.stores import sparse_bin_starts
 from distboost.distributed.barrier import barrier_wait
 from distboost.distributed.binned_shard import BinnedShard
@@ -25,7 +25,7 @@ from distboost.distributed.team import Team
 from distboost.jit import kernel
 from distboost.tree.builder import GrowerConfig, TreeBuilder, TreeRequest
 from distboost.tree.frontier import Capacity, Frontier, init_root, pick_splits_kernel
-from distboost.tree.layout import HistogramLayout
+from distboost.tree.layout import BYTE_STRIDE, HistogramLayout
 from distboost.tree.levels import HistogramBuffers, search_level_kernel
 from distboost.tree.occupancy import histogram_rows, mark_all
 from distboost.tree.splitting import SplitSearcher, TreeContext
@@ -200,7 +200,7 @@ class DeviceHistograms:
         """Tell the GPU where each column of each store starts in a histogram."""
         rows, sparse = self.rows, self.rows.bundling.store == SPARSE
         byte, wide = (np.full(len(columns), UNUSED, np.int64) for columns in rows.bins[:2])
-        byte[layout.byte_columns] = BYTE_CODES * np.arange(len(layout.byte_columns))
+        byte[layout.byte_columns] = BYTE_STRIDE * np.arange(len(layout.byte_columns))
         wide[layout.wide_columns] = layout.wide_offsets[:-1]
         places = {
             "wide offsets": wide,

@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from distboost.numerics.llvm import INT8, INT32, INT64, array_data, intrinsic
+from distboost.numerics.llvm import INT32, INT64, array_data, emit_prefetch, intrinsic
 
 _PAIR = ir.VectorType(INT64, 2)
 
@@ -36,10 +36,7 @@ def address(_: Any, array: Any) -> Any:
 @intrinsic
 def prefetch(_: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = INT8.as_pointer()
-        kind = ir.FunctionType(ir.VoidType(), [pointer, INT32, INT32, INT32])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [builder.inttoptr(args[0], pointer), INT32(0), INT32(3), INT32(1)])
+        emit_prefetch(builder, args[0])
 
     return types.void(types.int64), generate
 
@@ -57,12 +54,17 @@ def _unsigned_load(bits: int) -> Any:
 load_byte, load_uint16, load_uint32, load_word = map(_unsigned_load, (8, 16, 32, 64))
 
 
-@intrinsic
-def store_word(_: Any, at: Any, word: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[1], builder.inttoptr(args[0], INT64.as_pointer()))
+def _store(kind: Any) -> Any:
+    def store(_: Any, at: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            builder.store(builder.trunc(args[1], kind), builder.inttoptr(args[0], kind.as_pointer()))
 
-    return types.void(types.int64, types.int64), generate
+        return types.void(types.int64, types.int64), generate
+
+    return intrinsic(store)
+
+
+store_uint32, store_word = map(_store, (INT32, INT64))
 
 
 @intrinsic
@@ -87,18 +89,6 @@ def count_bits(_: Any, word: Any) -> Any:
 def trailing_zeros(_: Any, word: Any) -> Any:
     """Of a word that is not zero."""
     return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(1))
-
-
-@intrinsic
-def load_four_bytes(_: Any, at: Any) -> Any:
-    """Read four adjacent bytes with one load, since the histogram loop is limited by its number of loads."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        word = builder.load(builder.inttoptr(args[0], INT32.as_pointer()), align=1)
-        parts = [builder.zext(builder.and_(builder.lshr(word, INT32(8 * i)), INT32(255)), INT64) for i in range(4)]
-        return context.make_tuple(builder, signature.return_type, parts)
-
-    return types.UniTuple(types.int64, 4)(types.int64), generate
 
 
 @intrinsic

@@ -32,3 +32,22 @@ def broadcast(builder: Any, number: Any, width: int) -> Any:
     """A vector with the same number in each lane."""
     first = builder.insert_element(ir.VectorType(number.type, width)(ir.Undefined), number, INT32(0))
     return shuffle(builder, first, first, [0] * width)
+
+
+def emit_prefetch(builder: Any, at: Any, *, far: bool = False) -> None:
+    """From an integer address. What is not needed until `far` ahead stays out of the first-level cache."""
+    pointer = INT8.as_pointer()
+    kind = ir.FunctionType(ir.VoidType(), [pointer, INT32, INT32, INT32])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+    builder.call(function, [builder.inttoptr(at, pointer), INT32(0), INT32(2 if far else 3), INT32(1)])
+
+
+def call_vector(builder: Any, name: str, result: Any, *vectors: Any) -> Any:
+    """Call the variant of one of LLVM's intrinsic functions that is named after the first vector."""
+    kind = vectors[0].type
+    signature, full_name = (
+        ir.FunctionType(result, [vector.type for vector in vectors]),
+        f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}",
+    )
+    module = builder.module
+    return builder.call(module.globals.get(full_name) or ir.Function(module, signature, full_name), vectors)

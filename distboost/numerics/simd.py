@@ -15,7 +15,17 @@ from numba import types
 from numba.extending import lower_builtin, models, register_model
 
 from distboost.jit import AbstractTemplate, cgutils, device_function, infer_global, kernel
-from distboost.numerics.llvm import INT32, INT64, array_data, broadcast, intrinsic, shuffle, vector_pointer
+from distboost.numerics.llvm import (
+    INT8,
+    INT32,
+    INT64,
+    array_data,
+    broadcast,
+    call_vector,
+    intrinsic,
+    shuffle,
+    vector_pointer,
+)
 
 LANES = 16
 SUM_LANES = 8  # of int64
@@ -222,18 +232,6 @@ def _load_first(builder: Any, at: Any, count: Any, rest: Any) -> Any:
 
 
 @intrinsic
-def copy_labelled(_: Any, source: Any, count: Any, target: Any, label: Any, labels: Any) -> Any:
-    """Copy up to `LANES` uint32, and write the label as often. `LANES` are written in any case. All by address."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        values = _load_first(builder, args[0], args[1], _WORDS(None))
-        for vector, at in ((values, args[2]), (broadcast(builder, builder.trunc(args[3], INT32), LANES), args[4])):
-            builder.store(vector, builder.inttoptr(at, _WORDS.as_pointer()), align=4)
-
-    return types.void(*[types.int64] * 5), generate
-
-
-@intrinsic
 def least_excess(_: Any, at: Any, count: Any, base: Any) -> Any:
     """The least `(value - base) % 2**32` of `count` uint32 at an address, or `2**32 - 1` if there are none."""
 
@@ -245,11 +243,52 @@ def least_excess(_: Any, at: Any, count: Any, base: Any) -> Any:
             excess = builder.sub(_load_first(builder, start, left, builder.add(bases, most)), bases)
             before = builder.load(least)
             builder.store(builder.select(builder.icmp_unsigned("<", excess, before), excess, before), least)
-        kind = ir.FunctionType(INT32, [_WORDS])
-        reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.umin.v{LANES}i32")
-        return builder.zext(builder.call(reduce, [builder.load(least)]), INT64)
+        return builder.zext(call_vector(builder, "vector.reduce.umin", INT32, builder.load(least)), INT64)
 
     return types.int64(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def partition_vectors(_: Any, rows: Any, codes: Any, goes_left: Any, target: Any) -> Any:
+    """Copy uint32 rows to the front of `target` if `goes_left[codes[row]]`, and else in reverse to its back.
+
+    Returns how many it did, and how many of them went left. It leaves those that do not fill a vector, and all of them
+    on a CPU that has no instruction to compress one.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        count = context.make_array(rows)(context, builder, args[0]).nitems
+        whole = builder.and_(count, INT64(-LANES * ("+avx512f" in context.codegen().magic_tuple()[2])))
+        source, column, table, out = map(array_data, [context] * 4, [builder] * 4, signature.args, args)
+        lefts, flags = cgutils.alloca_once_value(builder, INT64(0)), ir.VectorType(INT8, LANES)
+        with cgutils.for_range_slice(builder, INT64(0), whole, INT64(LANES)) as (done, _):
+            sides = flags(None)
+            for lane in range(LANES):
+                value = builder.add(done, INT64(lane))
+                for array in (source, column, table):
+                    value = builder.zext(builder.load(builder.gep(array, [value])), INT64)
+                sides = builder.insert_element(sides, builder.trunc(value, INT8), INT32(lane))
+            own, before = builder.load(vector_pointer(builder, source, done, _WORDS), align=4), builder.load(lefts)
+            is_left = builder.icmp_unsigned("!=", sides, flags(None))
+            left, right = (
+                call_vector(builder, "experimental.vector.compress", _WORDS, own, mask, _WORDS(ir.Undefined))
+                for mask in (is_left, builder.not_(is_left))
+            )
+            # The left rows' spare lanes fall in the free middle. The right ones' might not, so they are masked.
+            taken = builder.zext(builder.ctpop(builder.bitcast(is_left, ir.IntType(LANES))), INT64)
+            back = builder.add(before, builder.sub(builder.sub(count, done), INT64(LANES)))
+            builder.store(left, vector_pointer(builder, out, before, _WORDS), align=4)
+            meant = builder.icmp_signed(
+                ">=", _WORDS(list(range(LANES))), broadcast(builder, builder.trunc(taken, INT32), LANES)
+            )
+            at = vector_pointer(builder, out, back, _WORDS)
+            kind = ir.FunctionType(ir.VoidType(), [_WORDS, at.type, INT32, meant.type])
+            store = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.store.v{LANES}i32.p0")
+            builder.call(store, [shuffle(builder, right, right, reversed(range(LANES))), at, INT32(4), meant])
+            builder.store(builder.add(before, taken), lefts)
+        return context.make_tuple(builder, signature.return_type, [whole, builder.load(lefts)])
+
+    return types.UniTuple(types.int64, 2)(rows, codes, goes_left, target), generate
 
 
 @intrinsic

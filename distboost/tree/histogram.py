@@ -2,44 +2,39 @@
 
 A node's rows are taken a run at a time. Their gradients are first gathered and rounded to fixed point, as *amounts*,
 and these are then added to the bins of each store in turn. `pairs` is the flat float32 (gradient, hessian) of every
-row. A store that gets few updates for its size marks the lines that they reach, and any other marks all its lines.
-"""
+row.
 
-from typing import Any
+Where a run makes many updates for each bin, packed amounts are summed in the scratch and then unpacked. Where a node
+makes few, the lines that they reach are marked one by one, and otherwise all are.
+"""
 
 import numpy as np
 
 from distboost.data.binned import BYTE_CODES, BinnedRows
 from distboost.jit import device_function, formula, signed
 from distboost.numerics.exact_sums import add_packed
-from distboost.numerics.intrinsics import (
-    add_to_bin,
-    address,
-    load_byte,
-    load_four_bytes,
-    load_pair,
-    load_uint16,
-    load_uint32,
-    load_word,
-    prefetch,
+from distboost.numerics.intrinsics import address, load_byte, load_uint16, load_uint32, store_uint32
+from distboost.tree.fixed_point import PACKED_RUN
+from distboost.tree.layout import BYTE_STRIDE, HistogramLayout
+from distboost.tree.occupancy import BIN_BYTES, clear_histogram, mark_bin, mark_bins, mark_lines, marks_of
+from distboost.tree.row_loops import (
+    AHEAD,
+    PACKED_STRIDE,
+    Run,
+    add_byte_rows,
+    add_sparse_rows,
+    add_wide_rows,
+    gather_amounts,
 )
-from distboost.numerics.simd import LANES, copy_labelled
-from distboost.tree.fixed_point import PACKED_RUN, fixed_gradient, fixed_hessian
-from distboost.tree.layout import HistogramLayout
-from distboost.tree.occupancy import BIN_BYTES, add_marks, clear_histogram, mark_bin, mark_bins, marks_of
 
-_PANEL = 64  # columns in one pass: a cache line of a row, and histograms that fit the second-level cache
-_AHEAD = 24  # rows, or entries, between a prefetch and its use
-_LEAST_PACKED_ROWS = 600  # with fewer, unpacking the sums costs more than packing saves
+_PANEL = 64  # byte columns in one pass: a cache line of a row, and histograms that fit the second-level cache
+_PACKED_BINS = 2**15  # likewise
+_LEAST_PACKED_UPDATES = 2  # for each bin. With fewer, unpacking the sums costs more than packing saves
 _MOST_MARKED_ROWS = 96  # with more, nearly all the lines of a byte column are occupied
-_BUFFERED_ENTRIES = 1024
 
-# The parts of a thread's scratch, in words: packed sums, gathered gradients, amounts, and sparse entries.
-_GATHERED = _PANEL * BYTE_CODES
-_AMOUNTS = _GATHERED + PACKED_RUN + 41
-_ENTRIES = _AMOUNTS + 2 * PACKED_RUN + 42
-_OWNERS = _ENTRIES + _BUFFERED_ENTRIES // 2 + 40
-SCRATCH_WORDS = _OWNERS + _BUFFERED_ENTRIES // 2 + 40
+# The parts of a thread's scratch: packed sums, a run's amounts as words and as pairs, and its rows.
+_WORDS, _PAIRS, _ROWS = (_PACKED_BINS + words * (PACKED_RUN + 1) for words in (0, 1, 3))
+SCRATCH_WORDS = _ROWS + PACKED_RUN + 1
 
 
 @device_function
@@ -63,198 +58,129 @@ def build_histogram(
     """
     if clear:
         clear_histogram(histogram)
-    base, marks, amounts = address(histogram), marks_of(histogram), address(scratch) + 8 * _AMOUNTS
-    byte_first, byte_last = min(first >> 8, len(layout.byte_columns)), min(last >> 8, len(layout.byte_columns))
+    bytes_in_use, offsets = len(layout.byte_columns), layout.wide_offsets
+    byte_first, byte_last = min(first // BYTE_STRIDE, bytes_in_use), min(last // BYTE_STRIDE, bytes_in_use)
     wide_first = wide_last = 0
-    for column in range(len(layout.wide_columns)):
-        wide_first += layout.wide_offsets[column] < first
-        wide_last += layout.wide_offsets[column] < last
-    sparse_first, size = layout.wide_offsets[len(layout.wide_columns)], layout.slices[len(layout.slices) - 1]
-    has_sparse = last > max(first, sparse_first) and len(rows) > 0
-    marks_entries = has_sparse and len(rows) * (len(bins.row_bins) / len(bins.row_starts)) < size - sparse_first
-    packs = may_pack and len(rows) >= _LEAST_PACKED_ROWS and byte_first < byte_last
-    total_g = total_h = 0
+    for column in range(len(offsets) - 1):
+        wide_first, wide_last = wide_first + (offsets[column] < first), wide_last + (offsets[column] < last)
+    wide_columns, wide_bins = layout.wide_columns[wide_first:wide_last], offsets[wide_last] - offsets[wide_first]
+    sparse_first = offsets[len(offsets) - 1]
+    sparse_bins = layout.slices[len(layout.slices) - 1] - sparse_first if last > max(first, sparse_first) else 0
+    row_entries = len(bins.row_bins) / max(len(bins.row_starts), 1)
+
+    scales, total_g, total_h = (1.0 / units[0], 1.0 / units[1]), 0, 0
     for start in range(0, len(rows), PACKED_RUN):
-        run, count = address(rows) + 4 * start, min(PACKED_RUN, len(rows) - start)
-        g, h = _fix_gradients(run, count, pairs, units, packs, not packs or last > 256 * byte_last, scratch)
+        at, count = address(rows) + 4 * start, min(PACKED_RUN, len(rows) - start)
+        if start + count + AHEAD > len(rows):
+            at = _copy_with_padding(at, count, address(scratch) + 8 * _ROWS)
+        worth = count / _LEAST_PACKED_UPDATES * may_pack  # the bins worth packing, for each update of a row
+        packs_bytes = byte_first == byte_last or worth >= BYTE_CODES
+        packs_wide = wide_bins <= min(worth * len(wide_columns), _PACKED_BINS)
+        packs_sparse = sparse_bins <= min(worth * row_entries, _PACKED_BINS)
+        words, amounts = address(scratch) + 8 * _WORDS, address(scratch) + 8 * _PAIRS
+        later = address(rows) + 4 * min(start + count, len(rows) - count)
+        packed = Run(at, count, words, True, later, address(pairs))
+        paired = Run(at, count, amounts, False, later, address(pairs))
+        needs_pairs = not (packs_bytes and packs_wide and packs_sparse)
+        g, h = gather_amounts(at, count, address(pairs), scales, words * may_pack, amounts * needs_pairs)
         total_g, total_h = total_g + g, total_h + h
+
         for column in range(byte_first, byte_last, _PANEL):
-            columns, target = layout.byte_columns[column : min(column + _PANEL, byte_last)], base + 4096 * column
-            if packs:
-                words = address(scratch) + 8 * _GATHERED
-                _add_packed_rows(bins.byte_rows, columns, run, count, words, address(scratch))
-                _unpack(scratch, len(columns) * BYTE_CODES, histogram[column * BYTE_CODES :])
-            else:
-                _add_byte_rows(bins.byte_rows, columns, run, count, amounts, target)
-            _mark_byte_columns(bins.byte_rows, columns, run, len(rows), marks + 8 * column)
-        if wide_first < wide_last:
-            columns, offsets = layout.wide_columns[wide_first:wide_last], layout.wide_offsets[wide_first:]
-            _add_wide_rows(bins.wide_rows, columns, offsets, run, count, len(rows), amounts, base, marks)
-        if has_sparse:
-            own_marks = marks if marks_entries else 0
-            _add_sparse_rows(bins.row_starts, bins.row_bins, run, count, scratch, base, sparse_first, own_marks)
-    if has_sparse and not marks_entries:
-        mark_bins(marks, sparse_first, size)
+            panel, run = (
+                layout.byte_columns[column : min(column + _PANEL, byte_last)],
+                packed if packs_bytes else paired,
+            )
+            _add_bytes(run, len(rows), bins.byte_rows, panel, BYTE_STRIDE * column, scratch, histogram)
+        if wide_bins:
+            run = packed if packs_wide else paired
+            _add_wide(run, len(rows), bins.wide_rows, wide_columns, offsets[wide_first:], scratch, histogram)
+        if sparse_bins:
+            run, are_few = packed if packs_sparse else paired, 2 * len(rows) * row_entries < sparse_bins
+            _add_sparse(run, are_few, bins.row_starts, bins.row_bins, sparse_first, sparse_bins, scratch, histogram)
     return total_g, total_h
+
+
+@formula
+def _copy_with_padding(rows: int, count: int, target: int) -> int:
+    for at in range(0, 4 * count, 4):
+        store_uint32(target + at, load_uint32(rows + at))
+    for at in range(0, 4 * AHEAD, 4):
+        store_uint32(target + 4 * count + at, 0)
+    return target
 
 
 @device_function
-def _fix_gradients(
-    rows: int, count: int, pairs: np.ndarray, units: np.ndarray, as_words: bool, as_pairs: bool, scratch: np.ndarray
-) -> tuple[int, int]:
-    """Leave the rows' amounts in the scratch, as pairs, or packed in place of what was gathered, or both."""
-    gathered, amounts, source = scratch[_GATHERED:], scratch[_AMOUNTS:], address(pairs)
-    for i in range(np.uint64(count)):
-        gathered[i] = load_word(source + 8 * load_uint32(rows + 4 * signed(i)))
-    g_scale, h_scale, total_g, total_h = 1.0 / units[0], 1.0 / units[1], 0, 0
-    for i in range(np.uint64(count)):
-        g = fixed_gradient(np.uint32(gathered[i]).view(np.float32), g_scale)
-        h = fixed_hessian(np.uint32(gathered[i] >> 32).view(np.float32), h_scale)
-        total_g, total_h = total_g + g, total_h + h
-        if as_words:
-            gathered[i] = (g << 32) + h
-        if as_pairs:
-            amounts[i + i], amounts[i + i + np.uint64(1)] = g, h
-    return total_g, total_h
-
-
-def _byte_loop(load_amount: Any, amount_bytes: int) -> Any:
-    def add_rows(byte_rows: np.ndarray, columns: np.ndarray, rows: int, count: int, amounts: int, target: int) -> None:
-        width, first, last = byte_rows.shape[1], signed(columns[0]), signed(columns[len(columns) - 1])
-        codes, neighbours = address(byte_rows), last - first == len(columns) - 1
-        for i in range(count):
-            coming = codes + load_uint32(rows + 4 * min(i + _AHEAD, count - 1)) * width
-            prefetch(coming + first)
-            prefetch(coming + last)
-            row, amount = codes + load_uint32(rows + 4 * i) * width, load_amount(amounts + amount_bytes * i)
-            _add_row(target, row, columns, first, neighbours, amount, amount_bytes * BYTE_CODES)
-
-    add_rows.__qualname__ += str(amount_bytes)
-    return device_function(add_rows)
-
-
-_add_packed_rows, _add_byte_rows = _byte_loop(load_word, 8), _byte_loop(load_pair, BIN_BYTES)
-
-
-@formula
-def _add_row(
-    target: int,
-    row: int,
+def _add_bytes(
+    run: Run,
+    node_rows: int,
+    rows: np.ndarray,
     columns: np.ndarray,
     first: int,
-    neighbours: bool,
-    amount: int | tuple[int, int],
-    column_bytes: int,
+    scratch: np.ndarray,
+    histogram: np.ndarray,
 ) -> None:
-    count, done = np.uint64(len(columns)), np.uint64(0)
-    one, two, three, four, eight = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4), np.uint64(8)
-    if neighbours:
-        at = row + first
-        while done + eight <= count:
-            _add_four(target, load_four_bytes(at), amount, column_bytes)
-            _add_four(target + 4 * column_bytes, load_four_bytes(at + 4), amount, column_bytes)
-            done, at, target = done + eight, at + 8, target + 8 * column_bytes
-        if done + four <= count:
-            _add_four(target, load_four_bytes(at), amount, column_bytes)
-            done, target = done + four, target + 4 * column_bytes
+    target = address(scratch) if run.is_packed else address(histogram) + BIN_BYTES * first
+    add_byte_rows(run, address(rows), rows.strides[0], address(columns), len(columns), target)
+    for i in range(len(columns)):
+        if run.is_packed:
+            _unpack(scratch, PACKED_STRIDE * i, BYTE_CODES, histogram, first + BYTE_STRIDE * i)
+        codes, lines = address(rows) + signed(columns[i]), -signed(node_rows > _MOST_MARKED_ROWS)
+        for at in range(0, 0 if lines else 4 * run.size, 4):
+            lines |= 1 << (load_byte(codes + load_uint32(run.rows + at) * rows.strides[0]) >> 2)
+        mark_lines(marks_of(histogram), first + BYTE_STRIDE * i, lines)
+
+
+@device_function
+def _add_wide(
+    run: Run,
+    node_rows: int,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    offsets: np.ndarray,
+    scratch: np.ndarray,
+    histogram: np.ndarray,
+) -> None:
+    target = address(scratch) - 8 * offsets[0] if run.is_packed else address(histogram)
+    add_wide_rows(run, address(rows), rows.strides[0], address(columns), len(columns), address(offsets), target)
+    if run.is_packed:
+        _unpack(scratch, 0, offsets[len(columns)] - offsets[0], histogram, offsets[0])
+    for i in range(len(columns)):
+        first, last, codes = offsets[i], offsets[i + 1], address(rows) + 2 * signed(columns[i])
+        if 2 * node_rows < last - first:
+            for at in range(0, 4 * run.size, 4):
+                mark_bin(marks_of(histogram), first + load_uint16(codes + load_uint32(run.rows + at) * rows.strides[0]))
+        else:
+            mark_bins(marks_of(histogram), first, last)
+
+
+@device_function
+def _add_sparse(
+    run: Run,
+    are_few: bool,
+    starts: np.ndarray,
+    entries: np.ndarray,
+    first: int,
+    count: int,
+    scratch: np.ndarray,
+    histogram: np.ndarray,
+) -> None:
+    target = address(scratch) if run.is_packed else address(histogram) + BIN_BYTES * first
+    add_sparse_rows(run, address(starts), address(entries), target)
+    if run.is_packed:
+        _unpack(scratch, 0, count, histogram, first)
+    if are_few:
+        for at in range(0, 4 * run.size, 4):
+            row = np.uint64(load_uint32(run.rows + at))
+            for entry in range(np.uint64(starts[row]), np.uint64(starts[row + np.uint64(1)])):
+                mark_bin(marks_of(histogram), first + entries[entry])
     else:
-        while done + four <= count:
-            low = load_byte(row + columns[done]), load_byte(row + columns[done + one])
-            high = load_byte(row + columns[done + two]), load_byte(row + columns[done + three])
-            _add_four(target, low + high, amount, column_bytes)
-            done, target = done + four, target + 4 * column_bytes
-    while done < count:
-        add_to_bin(target, load_byte(row + columns[done]), amount)
-        done, target = done + one, target + column_bytes
+        mark_bins(marks_of(histogram), first, first + count)
 
 
-@formula
-def _add_four(target: int, codes: tuple[int, ...], amount: int | tuple[int, int], column_bytes: int) -> None:
-    add_to_bin(target, codes[0], amount)
-    add_to_bin(target + column_bytes, codes[1], amount)
-    add_to_bin(target + 2 * column_bytes, codes[2], amount)
-    add_to_bin(target + 3 * column_bytes, codes[3], amount)
-
-
-@formula
-def _unpack(packed: np.ndarray, count: int, histogram: np.ndarray) -> None:
-    cells = histogram.flat
+@device_function
+def _unpack(scratch: np.ndarray, start: int, count: int, histogram: np.ndarray, first: int) -> None:
+    """Move packed sums to the histogram's bins from `first` on."""
+    packed, cells = scratch[start:], histogram[first:].flat
     for i in range(np.uint64(count)):
         add_packed(cells, i, packed[i])
         packed[i] = 0
-
-
-@formula
-def _mark_byte_columns(byte_rows: np.ndarray, columns: np.ndarray, rows: int, count: int, marks: int) -> None:
-    for column in range(len(columns)):
-        codes, bits = address(byte_rows) + signed(columns[column]), -signed(count > _MOST_MARKED_ROWS)
-        for i in range(0 if bits else count):
-            bits |= 1 << (load_byte(codes + load_uint32(rows + 4 * i) * byte_rows.shape[1]) >> 2)
-        add_marks(marks, column, bits)
-
-
-@device_function
-def _add_wide_rows(
-    wide_rows: np.ndarray,
-    columns: np.ndarray,
-    offsets: np.ndarray,
-    rows: int,
-    count: int,
-    node_rows: int,
-    amounts: int,
-    histogram: int,
-    marks: int,
-) -> None:
-    codes, width = address(wide_rows), wide_rows.strides[0]
-    for i in range(count):
-        coming = codes + load_uint32(rows + 4 * min(i + _AHEAD, count - 1)) * width
-        prefetch(coming + 2 * signed(columns[0]))
-        prefetch(coming + 2 * signed(columns[len(columns) - 1]))
-        row, amount = codes + load_uint32(rows + 4 * i) * width, load_pair(amounts + BIN_BYTES * i)
-        for column in range(np.uint64(len(columns))):
-            add_to_bin(histogram, offsets[column] + load_uint16(row + 2 * signed(columns[column])), amount)
-    for column in range(len(columns)):
-        first, last, own = offsets[column], offsets[column + 1], codes + 2 * signed(columns[column])
-        if 2 * node_rows > last - first:
-            mark_bins(marks, first, last)
-            continue
-        for i in range(count):
-            mark_bin(marks, first + load_uint16(own + load_uint32(rows + 4 * i) * width))
-
-
-@device_function
-def _add_sparse_rows(
-    row_starts: np.ndarray,
-    row_bins: np.ndarray,
-    rows: int,
-    count: int,
-    scratch: np.ndarray,
-    histogram: int,
-    first: int,
-    marks: int,
-) -> None:
-    """The entries are copied end to end, so that the loop that adds them has no branch at the end of each row.
-
-    They are marked unless `marks` is 0.
-    """
-    starts, bins, target = address(row_starts), address(row_bins), histogram + BIN_BYTES * first
-    entries, owners = address(scratch) + 8 * _ENTRIES, address(scratch) + 8 * _OWNERS
-    amounts, i, entry, end = address(scratch) + 8 * _AMOUNTS, 0, 0, 0
-    while i < count or entry < end:
-        filled = 0
-        while filled < _BUFFERED_ENTRIES and (i < count or entry < end):
-            if entry == end:
-                prefetch(starts + 8 * load_uint32(rows + 4 * min(i + _AHEAD, count - 1)))
-                coming = bins + 4 * load_word(starts + 8 * load_uint32(rows + 4 * min(i + _AHEAD // 2, count - 1)))
-                prefetch(coming)
-                prefetch(coming + 64)
-                own = starts + 8 * load_uint32(rows + 4 * i)
-                entry, end, i = load_word(own), load_word(own + 8), i + 1
-            taken = min(end - entry, LANES)
-            copy_labelled(bins + 4 * entry, taken, entries + 4 * filled, BIN_BYTES * (i - 1), owners + 4 * filled)
-            entry, filled = entry + taken, filled + taken
-        for at in range(0, 4 * filled, 4):
-            prefetch(target + BIN_BYTES * load_uint32(entries + at + 4 * _AHEAD))
-            add_to_bin(target, load_uint32(entries + at), load_pair(amounts + load_uint32(owners + at)))
-        for at in range(0, 4 * filled if marks else 0, 4):
-            mark_bin(marks, first + load_uint32(entries + at))

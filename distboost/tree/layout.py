@@ -3,7 +3,7 @@
 A histogram has the columns of the binned rows end to end. Dense columns that a tree does not use are left out.
 
     | byte column | byte column | ... | wide column | ... | sparse column | ... |
-      256 codes     256 codes           its radix           its radix - 1
+      BYTE_STRIDE   BYTE_STRIDE         its radix           its radix - 1
 """
 
 from typing import NamedTuple
@@ -15,6 +15,8 @@ from distboost.data.binned import BYTE, BYTE_CODES, SPARSE, WIDE, Bundling, Cuts
 # How a feature's score is bounded before it is searched: not at all, from its bins, from its bins and the default one
 # that they leave out, or together with its neighbours, if each of them stores a single bin.
 UNBOUNDED, ALL_STORED, WITH_DEFAULT, SINGLE_BINS = range(4)
+# A cache line more than the codes. Otherwise the same code of every column would compete for one set of the cache.
+BYTE_STRIDE = BYTE_CODES + 4
 _GROUP = 32  # features of a single bin that share a bound
 
 ENTRY = np.dtype(
@@ -47,12 +49,12 @@ def make_layout(cuts: Cuts, bundling: Bundling, in_tree: np.ndarray, searchers: 
     byte, wide, sparse = (varies & (bundling.store == store) for store in (BYTE, WIDE, SPARSE))
     byte_columns = np.unique(bundling.column[byte & in_tree])
     wide_features = np.flatnonzero(wide & in_tree)
-    sizes = [np.full(len(byte_columns), BYTE_CODES), radix[wide_features], radix[sparse] - 1]
+    sizes = [np.full(len(byte_columns), BYTE_STRIDE), radix[wide_features], radix[sparse] - 1]
     starts = np.concatenate([[0], *sizes]).cumsum()
     wide_end = len(byte_columns) + len(wide_features)
 
     entries = _describe_features(cuts, bundling)
-    entries["offset"][byte] = BYTE_CODES * np.searchsorted(byte_columns, bundling.column[byte])
+    entries["offset"][byte] = BYTE_STRIDE * np.searchsorted(byte_columns, bundling.column[byte])
     entries["offset"][wide_features] = starts[len(byte_columns) : wide_end]
     entries["offset"][sparse] = starts[wide_end:-1]
     order = np.lexsort((-bundling.stride, entries["offset"]))

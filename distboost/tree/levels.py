@@ -49,7 +49,7 @@ class HistogramBuffers(NamedTuple):
     """
 
     built: np.ndarray  # int64[threads, jobs, outputs, bins, 2]
-    packed: np.ndarray  # int64[threads, SCRATCH_WORDS]
+    scratch: np.ndarray  # int64[threads, SCRATCH_WORDS]
     root_sums: np.ndarray  # int64[threads, outputs, 2]
     found: np.ndarray  # int64[threads, 2 * jobs, split row]
 
@@ -60,7 +60,7 @@ def make_buffers(
     """`zeros(shape, dtype)` makes the arrays that threads read from each other, each on a cache line."""
     return HistogramBuffers(
         built=zeros((threads, capacity.jobs, capacity.outputs, histogram_rows(int(layout.slices[-1])), 2), np.int64),
-        packed=aligned_zeros((threads, SCRATCH_WORDS), np.int64),
+        scratch=aligned_zeros((threads, SCRATCH_WORDS), np.int64),
         root_sums=zeros((threads, capacity.outputs, 2), np.int64),
         found=zeros((threads, 2 * capacity.jobs, codes_start(capacity.outputs) + capacity.codes), np.int64),
     )
@@ -139,7 +139,7 @@ def _build_level(thread: int, buffers: HistogramBuffers, frontier: Frontier, row
         for output in range(len(scale.units)):
             own, histogram = partition.order[place_of(partition, nodes, node)], buffers.built[entry, job, output]
             pairs, units = rows.gradients[output][2 * rows.start :], scale.units[output]
-            scratch, is_first, sums = buffers.packed[thread], rows.start == 0, buffers.root_sums[entry, output]
+            scratch, is_first, sums = buffers.scratch[thread], rows.start == 0, buffers.root_sums[entry, output]
             g, h = build_histogram(
                 rows.bins, tree.layout, first, last, own, pairs, units, scale.packed, scratch, histogram, is_first
             )

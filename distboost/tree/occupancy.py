@@ -18,7 +18,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import models, register_model
 
-from distboost.jit import device_function, formula
+from distboost.jit import device_function, formula, signed
 from distboost.numerics.intrinsics import address, count_bits, load_word, store_word, trailing_zeros
 from distboost.numerics.llvm import INT64, intrinsic
 
@@ -97,6 +97,14 @@ def add_marks(marks: int, word: int, bits: int) -> None:
 @formula
 def mark_bin(marks: int, position: int) -> None:
     add_marks(marks, position >> 8, 1 << (position >> 2 & 63))
+
+
+@formula
+def mark_lines(marks: int, first: int, bits: int) -> None:
+    """Of the 64 lines from that of the bin `first`, those that `bits` has."""
+    shift = np.uint64(first >> 2 & 63)
+    add_marks(marks, first >> 8, signed(np.uint64(bits) << shift))
+    add_marks(marks, (first >> 8) + 1, signed(np.uint64(bits) >> np.uint64(1) >> (np.uint64(63) - shift)))
 
 
 @device_function

@@ -18,13 +18,14 @@ from distboost.data.binned import BYTE, BYTE_CODES, SPARSE, WIDE, BinnedRows, Bu
 from distboost.distributed.binned_shard import BinnedShard
 from distboost.jit import device_function, formula, kernel, signed
 from distboost.numerics.intrinsics import address, load_byte, load_uint16, prefetch
-from distboost.numerics.simd import least_excess
+from distboost.numerics.simd import least_excess, partition_vectors
 from distboost.tree.frontier import CODES_GO_LEFT, DEFAULT_LEFT, FEATURE, POSITION, Nodes, codes_start, is_split
 from distboost.tree.sampling import RowSample, is_sampled
 
 _UNREACHED = -1
 _AHEAD = np.uint64(32)  # rows between a prefetch and its use
 _SEARCH_COST = 6  # of finding a column among one row's entries, in entries that could be unpacked and cleared instead
+_BLOCK_ROWS, _NODE_ROWS = 2**15, 256  # in a block of margins, and at least so many for each node
 _BY_BIN, _BY_CODE = 0, 1
 
 
@@ -147,11 +148,8 @@ def split_rows(partition: Partition, nodes: Nodes, node: int, bins: BinnedRows, 
     goes_left = partition.tables[
         fill_table(partition.tables, nodes.splits[node], nodes.bounds.shape[1], cuts, bundling)
     ]
-    store, column, default = (
-        bundling.store[feature],
-        signed(bundling.column[feature]),
-        signed(bundling.default[feature]),
-    )
+    store, column = bundling.store[feature], signed(bundling.column[feature])
+    default = signed(bundling.default[feature])
     has_columns, entries = len(bins.column_starts) > 0, range(0)
     if store == SPARSE and has_columns:
         entries = range(bins.column_starts[column], bins.column_starts[column + 1])
@@ -176,10 +174,10 @@ def split_rows(partition: Partition, nodes: Nodes, node: int, bins: BinnedRows, 
     partition.ranges[info["left"] + 1, 0], partition.ranges[info["left"] + 1, 1] = start + lefts, stop
 
 
-@formula
+@device_function
 def _partition_rows(rows: np.ndarray, codes: np.ndarray, goes_left: np.ndarray, target: np.ndarray) -> int:
-    lefts = 0
-    for i in range(np.uint64(len(rows))):
+    done, lefts = partition_vectors(rows, codes, goes_left, target)
+    for i in range(np.uint64(done), np.uint64(len(rows))):
         lefts = _place(target, rows[i], goes_left[codes[rows[i]]], lefts, len(rows) - 1 - signed(i))
     return lefts
 
@@ -239,18 +237,58 @@ def add_leaf_values(
         if fresh:
             _set_root_range(partition, sampled, rows)
         for node in range(node_count):
-            if has_rows(partition, node):
-                _finish_node(partition, nodes, node, values, bins, cuts, bundling, margins, start)
+            if _holds_rows(partition, nodes, node) and not _leads_to_leaves(nodes, node, bins, bundling):
+                split_rows(partition, nodes, node, bins, cuts, bundling)
+        # Every leaf has rows all over the margins, so those are taken a block at a time, which stays in the cache.
+        block = max(_BLOCK_ROWS, _NODE_ROWS * node_count)
+        for limit in range(block, rows + block, block):
+            for node in range(node_count):
+                if _holds_rows(partition, nodes, node):
+                    own = _take_rows_below(partition, nodes, node, limit)
+                    _add_to_rows(partition.tables, nodes, node, own, values, bins, cuts, bundling, margins, start)
 
 
 add_leaves = kernel(add_leaf_values)
 
 
 @formula
-def _finish_node(
-    partition: Partition,
+def _holds_rows(partition: Partition, nodes: Nodes, node: int) -> bool:
+    """Whether it has rows, even none, that it has not passed on."""
+    left = signed(nodes.info[node]["left"])
+    return has_rows(partition, node) and not (left >= 0 and has_rows(partition, left))
+
+
+@formula
+def _leads_to_leaves(nodes: Nodes, node: int, bins: BinnedRows, bundling: Bundling) -> bool:
+    """Whether it is a leaf, or a byte column tells which of two leaves each of its rows reaches."""
+    info, left = nodes.info, signed(nodes.info[node]["left"])
+    if not is_split(info, node):
+        return True
+    by_byte = bundling.store[nodes.splits[node, FEATURE]] == BYTE and len(bins.column_starts) > 0
+    return by_byte and not (is_split(info, left) or is_split(info, left + 1))
+
+
+@formula
+def _take_rows_below(partition: Partition, nodes: Nodes, node: int, limit: int) -> np.ndarray:
+    """Remove from a node the rows whose numbers are below a limit, which are at one of its ends."""
+    rows = partition.order[place_of(partition, nodes, node)]
+    low, high = 0, len(rows)
+    ascends = high == 0 or rows[0] <= rows[high - 1]
+    if limit >= partition.order.shape[1]:
+        low = high = len(rows) * ascends
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if (rows[middle] < limit) == ascends else (low, middle)
+    partition.ranges[node, 1 - ascends] = partition.ranges[node, 0] + low
+    return rows[:low] if ascends else rows[low:]
+
+
+@formula
+def _add_to_rows(
+    tables: np.ndarray,
     nodes: Nodes,
     node: int,
+    rows: np.ndarray,
     values: np.ndarray,
     bins: BinnedRows,
     cuts: Cuts,
@@ -258,10 +296,7 @@ def _finish_node(
     margins: np.ndarray,
     start: int,
 ) -> None:
-    info, left, feature = nodes.info, nodes.info[node]["left"], nodes.splits[node, FEATURE]
-    if left >= 0 and has_rows(partition, left):
-        return
-    rows = partition.order[place_of(partition, nodes, node)]
+    info = nodes.info
     if not is_split(info, node):
         leaf = node
         while info[leaf]["number"] < 0:
@@ -270,17 +305,10 @@ def _finish_node(
             margin, value = margins[output][start:], np.float64(values[info[leaf]["number"], output])
             for row in rows:
                 margin[row] += value
-    elif (
-        is_split(info, left)
-        or is_split(info, left + 1)
-        or bundling.store[feature] != BYTE
-        or not len(bins.column_starts)
-    ):
-        split_rows(partition, nodes, node, bins, cuts, bundling)
-    else:
-        table = fill_table(partition.tables, nodes.splits[node], nodes.bounds.shape[1], cuts, bundling)
-        goes_left = partition.tables[table]
-        codes, right = bins.byte_columns[bundling.column[feature]], np.uint64(info[left]["number"] + 1)
+    elif len(rows):
+        goes_left = tables[fill_table(tables, nodes.splits[node], nodes.bounds.shape[1], cuts, bundling)]
+        codes = bins.byte_columns[bundling.column[nodes.splits[node, FEATURE]]]
+        right = np.uint64(info[info[node]["left"]]["number"] + 1)
         for output in range(len(margins)):
             margin = margins[output][start:]
             for row in rows:

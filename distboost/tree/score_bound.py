@@ -18,7 +18,7 @@ from llvmlite import ir
 from numba import types
 
 from distboost.jit import cgutils, formula, signed
-from distboost.numerics.llvm import INT32, INT64, broadcast, intrinsic, shuffle
+from distboost.numerics.llvm import INT32, INT64, broadcast, call_vector, intrinsic, shuffle
 from distboost.numerics.simd import SUM_LANES, SUMS, running_sums, split_pairs
 from distboost.tree.gain import Penalty
 
@@ -84,20 +84,16 @@ class _Fractions:
     def add(self, g: Any, excess: Any) -> None:
         """`excess` is the side's hessian minus the least one."""
         builder, terms = self._builder, self.terms
-        kind = ir.FunctionType(_REALS, [_REALS] * 3)
-        multiply_add = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{SUM_LANES}f64")
         left = builder.fadd(builder.sitofp(excess, _REALS), terms.shift)
-        gap = builder.call(multiply_add, [builder.fneg(left), terms.mean, builder.sitofp(g, _REALS)])
-        square = builder.call(multiply_add, [gap, gap, terms.slack])
+        gap = call_vector(builder, "fmuladd", _REALS, builder.fneg(left), terms.mean, builder.sitofp(g, _REALS))
+        square = call_vector(builder, "fmuladd", _REALS, gap, gap, terms.slack)
         bits = builder.bitcast(builder.fdiv(square, builder.fmul(left, builder.fsub(terms.total, left))), SUMS)
         before = builder.load(self._largest)
         larger = builder.select(builder.icmp_unsigned(">", bits, before), bits, before)
         builder.store(builder.select(builder.icmp_unsigned("<=", excess, terms.room), larger, before), self._largest)
 
     def largest(self) -> Any:
-        builder, kind = self._builder, ir.FunctionType(INT64, [SUMS])
-        reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.umax.v{SUM_LANES}i64")
-        return builder.call(reduce, [builder.load(self._largest)])
+        return call_vector(self._builder, "vector.reduce.umax", INT64, self._builder.load(self._largest))
 
 
 @intrinsic

@@ -13,7 +13,8 @@ from distboost.numerics.intrinsics import (
     atomic_increment,
     atomic_load,
     load_byte,
-    load_four_bytes,
+    load_uint16,
+    load_uint32,
     prefetch,
 )
 from tests.guards import guarded
@@ -30,13 +31,14 @@ def test_aligned_zeros_start_on_a_cache_line(shape):
 @kernel
 def read_bytes(array, start):
     prefetch(0)  # a prefetch never faults
-    return load_byte(address(array) + start), load_four_bytes(address(array[start:]))
+    at = address(array) + start
+    return load_byte(at), load_uint16(at), load_uint32(at)
 
 
-def test_bytes_are_loaded_unsigned_and_in_order_from_any_address():
+def test_numbers_are_loaded_unsigned_from_any_address():
     array = np.uint8([0, 255, 128, 1, 127, 200, 3, 254, 9])
     for start in range(len(array) - 3):
-        assert read_bytes(array, start) == (array[start], tuple(array[start : start + 4]))
+        assert read_bytes(array, start) == tuple(array[start : start + size].view(f"u{size}")[0] for size in (1, 2, 4))
 
 
 @kernel

@@ -81,7 +81,7 @@ def test_a_node_marks_no_more_than_its_parent_and_a_small_one_only_its_own_lines
     assert marks[1].sum() <= 3 * bins.shape[1]
 
 
-@pytest.mark.parametrize("packed, rows, taken", [(True, 600, True), (True, 599, False), (False, 600, False)])
+@pytest.mark.parametrize("packed, rows, taken", [(True, 512, True), (True, 511, False), (False, 512, False)])
 def test_packed_sums_are_used_for_enough_rows_of_packed_gradients(packed, rows, taken):
     """A number left in the packed sums reaches the histogram only if they are used."""
     binned, _, bins = binned_rows("bytes")
