@@ -41,6 +41,7 @@ class RunSummary(TypedDict):
     checkpoint: str | None
     restarts: int
     backend: str | None
+    allreduce: str | None
     workers: list[dict[str, Any]]
     events: list[dict[str, Any]]
     seconds: dict[str, float]

@@ -99,7 +99,7 @@ class Grower:
     def _grow_whole(self, grow: _Grow, args: tuple[Any, ...], follow_up: FollowUp | None) -> list[Tree | None]:
         """Those trees that are missing or None are to be grown again, with the changed plan."""
         self._announce()
-        then = follow_up and (follow_up.ref.key, follow_up.function, follow_up.args)
+        then = (follow_up.ref.key, follow_up.function, follow_up.args) if follow_up else None
         replies = self._cluster.map_workers(self._shards, _grow_in_team, grow, args, then)
         trees = replies[0][0]
         if not trees:

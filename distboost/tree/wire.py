@@ -8,6 +8,8 @@ A *run* is 16 of the marked lines, or those that are left: a word with a bit for
 then those bins. A bin of a wide run is two words. In the runs of small nodes, which are most, its two sums fit one.
 """
 
+from typing import Any
+
 import numpy as np
 
 from distboost.jit import formula, kernel, signed
@@ -117,7 +119,7 @@ def add_words(words: np.ndarray, histograms: np.ndarray) -> None:
                 for _ in range(_RUN_BINS // LINE_BINS):
                     own, start = bits & 15, LINE_BINS * trailing_zeros(marks) if marks else 0
                     while own:
-                        i = np.uint64(start + trailing_zeros(own))
+                        i: Any = np.uint64(start + trailing_zeros(own))
                         if is_wide:
                             cells[i + i] += sent[at + at]
                             cells[i + i + _ONE] += sent[at + at + _ONE]

@@ -14,7 +14,7 @@ import distboost as db
 from distboost.boosters.row_passes import RowPasses
 from distboost.distributed import cluster, elasticity
 from distboost.distributed.loading import _CountedBlock
-from distboost.jit import _Cache
+from distboost.jit import _Kernel
 from tests.cluster import faults
 from tests.cluster.faults import events, has, train_through
 from tests.processes import wait_until
@@ -22,13 +22,13 @@ from tests.processes import wait_until
 
 def count_compilations(worker):
     """Counts loads from the compile cache too."""
-    load, worker.compilations = _Cache.load_overload, 0
+    load, worker.compilations = _Kernel._machine_code, 0
 
     def counted(*args):
         worker.compilations += 1
         return load(*args)
 
-    _Cache.load_overload = counted
+    _Kernel._machine_code = counted
 
 
 def test_a_run_starts_on_the_least_grows_shrinks_and_grows_back(monkeypatch, tmp_path):
