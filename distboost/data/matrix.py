@@ -1,6 +1,7 @@
 """DMatrix: data, with its labels and with how to read it. Files are not read until it is used."""
 
 import copy
+import numbers
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -70,7 +71,8 @@ class DMatrix:
     Rows in memory are copied, so later changes to them have no effect. Those of a memory map are not, and a change to
     them is an error.
 
-    `silent` and `nthread` concern XGBoost's reading at construction. Here the workers read, on their own threads.
+    `nthread` limits the threads that copy or check rows in memory. The workers read them, on threads of their own.
+    `silent` has no effect, since nothing is printed.
     """
 
     _copy_policy = CopyPolicy.COPY
@@ -134,7 +136,8 @@ class DMatrix:
         self._content_key: str | None = None
         self._trained_max_bin: int | None = None
         row_filters: list[RowFilter] = [] if filters is None else [parse_filters(filters)]
-        inputs, self._feature_weights = _open(data, spec, self._copy_policy, version)
+        threads = int(nthread) if isinstance(nthread, numbers.Integral) else 0
+        inputs, self._feature_weights = _open(data, spec, self._copy_policy, version, threads)
         self._set_inputs(inputs)
         self.set_info(
             label=in_uri.get("label_column") if label is None else label,
@@ -523,7 +526,9 @@ class ExtMemQuantileDMatrix(QuantileDMatrix):
         super().__init__(data, **options)
 
 
-def _open(data: Any, spec: DataSpec, policy: CopyPolicy, version: Any) -> tuple[MatrixInputs, np.ndarray | None]:
+def _open(
+    data: Any, spec: DataSpec, policy: CopyPolicy, version: Any, threads: int
+) -> tuple[MatrixInputs, np.ndarray | None]:
     """The rows. An iterator or a saved matrix also brings targets, and the weights of the features."""
     if not spec.files.given() and version is None:  # `open_source` refuses those for other data
         if isinstance(data, DataIter):
@@ -533,7 +538,7 @@ def _open(data: Any, spec: DataSpec, policy: CopyPolicy, version: Any) -> tuple[
 
             if loaded := load_matrix(path, spec):
                 return loaded
-    return MatrixInputs(open_source(data, spec.files, policy, version), spec, {}), None
+    return MatrixInputs(open_source(data, spec.files, policy, version, threads), spec, {}), None
 
 
 def _role(field: str) -> str:

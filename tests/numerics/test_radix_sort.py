@@ -6,7 +6,7 @@ from distboost.numerics.radix_sort import sort_by_upper_half
 pytestmark = pytest.mark.kernel
 
 
-@pytest.mark.parametrize("size", [0, 1, 2, 300, 1500, 1501, 20_000])
+@pytest.mark.parametrize("size", [0, 1, 2, 24, 25, 300, 1500, 1501, 20_000])
 @pytest.mark.parametrize("distinct", [1, 40, 10**5])
 def test_it_sorts_by_the_upper_halves_and_keeps_the_order_of_equals(size, distinct):
     rng = np.random.default_rng(size)

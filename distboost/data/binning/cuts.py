@@ -22,19 +22,21 @@ def find_cuts(
     threads: int,
 ) -> Cuts:
     """`make_cuts` from values in any order. A feature with `fewer_from` distinct values or more gets one bin fewer."""
+    sentinels = sentinels_above(largest)
 
     def cut(tally: Tally, own: slice) -> Cuts:
-        return make_cuts(tally, bins[own] - (np.diff(tally.starts) >= fewer_from[own]), largest[own], categorical[own])
+        fewer = np.diff(tally.starts) >= fewer_from[own]
+        return make_cuts(tally, bins[own] - fewer, sentinels[own], categorical[own])
 
     edges, starts, _ = zip(*map_tallies(cut, parts, threads), strict=True)
     return Cuts(np.concatenate(edges), starts_of(np.concatenate(list(map(np.diff, starts)))), categorical)
 
 
-def make_cuts(tally: Tally, bins: np.ndarray, largest: np.ndarray, categorical: np.ndarray) -> Cuts:
+def make_cuts(tally: Tally, bins: np.ndarray, sentinels: np.ndarray, categorical: np.ndarray) -> Cuts:
     """Cut each feature's values into at most `bins`. A categorical feature gets exactly that many."""
     edges = np.empty(np.where(categorical, bins, np.minimum(bins, np.diff(tally.starts) + 1)).sum(), np.float32)
     starts = np.zeros(len(bins) + 1, np.int64)
-    _cut_features(tally, bins, sentinels_above(largest), Cuts(edges, starts, categorical))
+    _cut_features(tally, bins, sentinels, Cuts(edges, starts, categorical))
     return Cuts(edges[: starts[-1]], starts, categorical)
 
 

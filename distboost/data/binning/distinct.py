@@ -36,6 +36,7 @@ class DistinctValues:
         self._pending_size = 0
         # A hash table of recent values catches nearly all repeats. Sorting removes the rest.
         self._recent = np.zeros(1 << _RECENT_BITS, np.uint64)
+        self._last = np.full(len(limits), np.nan, np.float32)  # one-hot rows need no more than this, which is smaller
 
     def add_dense(self, values: np.ndarray, start: int, stop: int, wanted: np.ndarray) -> None:
         """Add a range of the rows, of the features that `wanted` marks."""
@@ -49,7 +50,9 @@ class DistinctValues:
 
     def add_sparse(self, rows: SparseRows) -> None:
         found = np.empty(len(rows.values), np.int64)
-        self._add_keys(found[: _find_sparse(rows.features, rows.values, self.limits, self._recent, found)].copy())
+        self._add_keys(
+            found[: _find_sparse(rows.features, rows.values, self.limits, self._last, self._recent, found)].copy()
+        )
 
     def _add_keys(self, keys: np.ndarray) -> None:
         self._pending.append(keys)
@@ -100,10 +103,17 @@ def _find_in_columns(
 
 @kernel
 def _find_sparse(
-    features: np.ndarray, values: np.ndarray, limits: np.ndarray, recent: np.ndarray, found: np.ndarray
+    features: np.ndarray,
+    values: np.ndarray,
+    limits: np.ndarray,
+    last: np.ndarray,
+    recent: np.ndarray,
+    found: np.ndarray,
 ) -> int:
     count = 0
     for i in range(len(features)):
-        if limits[np.uint32(features[i])] != OVER_LIMIT:
+        feature = np.uint32(features[i])
+        if last[feature] != values[i] and limits[feature] != OVER_LIMIT:
+            last[feature] = values[i]
             count = _note(features[i], values[i], recent, found, count)
     return count

@@ -1,14 +1,15 @@
 """Sorting the values of many features, a few features at a time and on several threads."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from distboost.background import map_on_threads
 from distboost.data.batch import starts_of
-from distboost.jit import device_function, formula, kernel, signed
+from distboost.jit import kernel, signed
+from distboost.numerics.radix_sort import COUNT_SHAPE, sort_into_either
 from distboost.numerics.sorting import key_value, sort_key
 
 Result = TypeVar("Result")
@@ -16,8 +17,6 @@ Result = TypeVar("Result")
 # Weights become integers up to this, so that the sum over equal values does not depend on their order.
 _WEIGHT_UNITS = float(1 << 36)
 _LEAST_TASK, _MOST_TASK = 1 << 15, 1 << 17  # values. A task's arrays fit in the second-level cache
-_MOST_INSERTED, _LEAST_FOR_WIDE_DIGITS = 24, 2048  # keys
-_NARROW_DIGIT, _WIDE_DIGIT = 8, 11  # bits
 _ZERO_KEY = 1 << 31
 
 
@@ -59,27 +58,24 @@ def map_tallies(
     scale = weight_scale(max(float(part.weights.max(initial=0)) for part in parts))
     starts = starts_of(sizes)
     task = min(max(starts[-1] // (2 * threads), _LEAST_TASK), _MOST_TASK)
-    bounds = np.unique(starts.searchsorted(np.arange(task, starts[-1], task))).tolist()
+    bounds = dict.fromkeys(starts.searchsorted(np.arange(task, starts[-1], task)).tolist())
     tasks = [slice(*ends) for ends in pairwise([0, *bounds, len(sizes)])]
 
     def run(features: slice) -> Result:
         return function(_tally(parts, features.start, starts_of(sizes[features]), scale), features)
 
-    if min(threads, len(tasks)) == 1:
-        return list(map(run, tasks))
-    with ThreadPoolExecutor(threads, "distboost-cuts") as pool:
-        return list(pool.map(run, tasks))
+    return map_on_threads(run, tasks, threads)
 
 
 def _tally(parts: Sequence[FeatureValues], first: int, starts: np.ndarray, scale: float) -> Tally:
-    """With weights, the high half of a key says where its weight is."""
+    """With weights, the low half of a key says where its weight is."""
     count, ends, zeros = starts[-1], starts[:-1].copy(), np.zeros(len(starts) - 1, np.int64)
     keys, spare = np.empty((2, count), np.uint64 if scale else np.uint32)
     weights = np.empty(count if scale else 0, np.int64)
     for part in parts:
         _gather(part, first, scale, ends, zeros, keys, weights)
     tally = Tally(starts, np.empty(count, np.float32), np.empty(count, np.int64))
-    _sort_and_merge(keys, spare, weights, ends, zeros, np.empty(4 << _WIDE_DIGIT, np.uint32), tally)
+    _sort_and_merge(keys, spare, weights, ends, zeros, np.empty(COUNT_SHAPE, np.uint32), tally)
     return Tally(starts, tally.values[: starts[-1]], tally.totals[: starts[-1]])
 
 
@@ -98,8 +94,9 @@ def _gather(
         start, at, zero = part.starts[first + i], np.uint64(ends[i]), 0
         for cell in range(np.uint64(start), np.uint64(start + part.sizes[first + i])):
             value, weight = part.values[cell], 1
-            keys[at] = (at << np.uint64(32)) | np.uint64(sort_key(value))
+            keys[at] = sort_key(value)
             if keys.itemsize > 4:
+                keys[at] = (np.uint64(keys[at]) << np.uint64(32)) | at
                 weight = weights[at] = 1 + (signed(part.weights[cell] * scale) if len(part.weights) else 0)
             zero += weight if value == 0 else 0
             at += np.uint64(abs(value) > 0)
@@ -118,69 +115,21 @@ def _sort_and_merge(
     tally: Tally,
 ) -> None:
     """`tally.starts` comes in as the places of the features' keys."""
-    count = 0
+    count, shift = 0, np.uint64(8 * keys.itemsize - 32)
     for i in range(len(ends)):
         own = keys[tally.starts[i] : ends[i] + (zeros[i] > 0)]
         if zeros[i]:
-            own[len(own) - 1] = _ZERO_KEY
-        ordered = spare if sort_keys(own, spare, counts) else own
+            own[len(own) - 1] = np.uint64(_ZERO_KEY) << shift
+        ordered = spare if sort_into_either(own, spare, counts) else own
         tally.starts[i], previous, total = count, -1, 0
         for j in range(len(own)):
-            key = signed(np.uint32(ordered[j]))
-            weight = weights[np.uint64(ordered[j]) >> np.uint64(32)] if keys.itemsize > 4 else 1
+            key = signed(np.uint64(ordered[j]) >> shift)
+            weight = weights[np.uint32(ordered[j])] if keys.itemsize > 4 else 1
             total = (total if key == previous else 0) + (zeros[i] if key == _ZERO_KEY else weight)
             count += key != previous
             tally.values[np.uint64(count - 1)], tally.totals[np.uint64(count - 1)] = key_value(key), total
             previous = key
     tally.starts[len(ends)] = count
-
-
-@device_function
-def sort_keys(keys: np.ndarray, spare: np.ndarray, counts: np.ndarray) -> bool:
-    """A radix sort by the low 32 bits. Returns whether the result is in `spare`. `counts` is uint32[8192]."""
-    if len(keys) <= _MOST_INSERTED:
-        _insertion_sort(keys)
-        return False
-    bits = _WIDE_DIGIT if len(keys) >= _LEAST_FOR_WIDE_DIGITS else _NARROW_DIGIT
-    size, swapped = 1 << bits, False
-    for i in range(4 * size):
-        counts[i] = 0
-    for i in range(len(keys)):
-        key = keys[i]
-        for place in range(3):
-            counts[np.uint64(place * size + _digit(key, place, bits))] += 1
-        if bits == _NARROW_DIGIT:
-            counts[np.uint64(3 * size + _digit(key, 3, bits))] += 1
-    for place in range(4 if bits == _NARROW_DIGIT else 3):
-        cursors = counts[place * size :]
-        if cursors[_digit(keys[0], place, bits)] == len(keys):
-            continue
-        total = 0
-        for digit in range(size):
-            cursors[digit], total = total, total + cursors[digit]
-        source, target = (spare, keys) if swapped else (keys, spare)
-        for i in range(len(keys)):
-            key = source[i]
-            found = np.uint64(_digit(key, place, bits))
-            at = cursors[found]
-            target[at], cursors[found] = key, at + 1
-        swapped = not swapped
-    return swapped
-
-
-@formula
-def _digit(key: int, place: int, bits: int) -> int:
-    return (signed(np.uint32(key)) >> (place * bits)) & ((1 << bits) - 1)
-
-
-@formula
-def _insertion_sort(keys: np.ndarray) -> None:
-    for i in range(1, len(keys)):
-        key, at = keys[i], i
-        while at and np.uint32(keys[np.uint64(at - 1)]) > np.uint32(key):
-            keys[np.uint64(at)] = keys[np.uint64(at - 1)]
-            at -= 1
-        keys[np.uint64(at)] = key
 
 
 def group_by_feature(keys: np.ndarray, weights: np.ndarray, features: int) -> FeatureValues:

@@ -34,6 +34,8 @@ def with_spare_bins(cuts: Cuts, features: np.ndarray, sentinels: np.ndarray) -> 
 
     That bin's sums are zero and ties go to the lower cut, so no tree splits at its edge.
     """
+    if not features.any():
+        return cuts
     edges, ends = cuts.edges.copy(), cuts.starts[1:]
     full = features & (np.diff(cuts.starts) == MAX_BINS)
     edges[ends[full] - 1] = sentinels[full]

@@ -2,18 +2,22 @@
 
 import mmap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
-import xxhash
 
 from distboost.data.batch import BATCH_CELLS, SparseRows, rows_per_batch, unmasked
+from distboost.data.read_buffers import reader_bytes
 from distboost.data.schema import check_shape
 from distboost.data.sources.base import Fragment, Projection, Scan
+from distboost.data.sources.memory import copy_of, hash_of_arrays
 from distboost.data.spec import DataSpec
 from distboost.errors import DataError
+
+_MOST_BATCH_CELLS, _MOST_BATCH_ROWS = 1 << 21, 1 << 13  # of a wide array
+_BATCH_BYTES_PER_CELL = 16  # as float32, as a mask and as bins
 
 
 class ArrayFragment(Fragment, Protocol):
@@ -36,6 +40,7 @@ class ArrayFragment(Fragment, Protocol):
 class ArraySource:
     values: np.ndarray
     first_row: int = 0
+    threads: int = 0  # that copy and hash it, as `nthread` gives them
     sparse = False
 
     @staticmethod
@@ -74,16 +79,12 @@ class ArraySource:
         return isinstance(owner, mmap.mmap)
 
     def copy(self) -> "ArraySource":
-        return ArraySource(self.values.copy("K"))
+        return replace(self, values=copy_of(self.values, self.threads))
 
     def content_id(self) -> str:
         values = self.values
-        digest = xxhash.xxh3_128(f"{values.dtype}{values.shape}{values.flags.f_contiguous}".encode())
-        values = values.T if values.flags.f_contiguous else values
-        step = len(values) + 1 if values.flags.c_contiguous else rows_per_batch(values.shape[1])
-        for start in range(0, len(values), step):
-            digest.update(values[start : start + step].ravel().view(np.uint8).data)
-        return digest.hexdigest()
+        description = f"{values.dtype}{values.shape}{values.flags.f_contiguous}"
+        return hash_of_arrays(description, [values.T if values.flags.f_contiguous else values], self.threads)
 
     def open(self, spec: DataSpec, scan: Scan) -> list["ArraySource"]:
         return [self]
@@ -92,7 +93,9 @@ class ArraySource:
         return ArraySource(self.values[start:stop], self.first_row + start)
 
     def read(self, projection: Projection) -> Iterator[np.ndarray]:
-        step = rows_per_batch(self.values.shape[1])
+        # Binning pays for each feature of each batch, and for each batch in Python, where threads wait for each other.
+        cells = min(_MOST_BATCH_CELLS, reader_bytes() // _BATCH_BYTES_PER_CELL)
+        step = max(rows_per_batch(self.width), min(cells // max(self.width, 1), _MOST_BATCH_ROWS))
         return (self.values[start : start + step] for start in range(0, self.rows, step))
 
     def locate(self, row: int, projection: Projection) -> str:
@@ -106,6 +109,7 @@ class SparseSource:
     stored: SparseRows  # in scipy's types
     width: int
     first_row: int = 0
+    threads: int = 0
     mapped = False
     sparse = True
 
@@ -133,13 +137,11 @@ class SparseSource:
         return self.stored.values.dtype
 
     def copy(self) -> "SparseSource":
-        return SparseSource(SparseRows(*(array.copy() for array in self.stored)), self.width)
+        return replace(self, stored=SparseRows(*(copy_of(array, self.threads) for array in self.stored)))
 
     def content_id(self) -> str:
-        digest = xxhash.xxh3_128(repr((self.width, self.rows, [array.dtype for array in self.stored])).encode())
-        for array in self.stored:
-            digest.update(np.ascontiguousarray(array).view(np.uint8).data)
-        return digest.hexdigest()
+        description = repr((self.width, self.rows, [array.dtype for array in self.stored]))
+        return hash_of_arrays(description, self.stored, self.threads)
 
     def open(self, spec: DataSpec, scan: Scan) -> list["SparseSource"]:
         return [self]

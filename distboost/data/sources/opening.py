@@ -7,7 +7,7 @@ import enum
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote, urlencode
 
@@ -53,7 +53,8 @@ class CheckedSource:
         return self.source.open(spec, scan)
 
 
-def _copied_or_checked(source: "ArraySource | SparseSource | TableSource", policy: CopyPolicy) -> Source:
+def _copied_or_checked(source: "ArraySource | SparseSource | TableSource", policy: CopyPolicy, threads: int) -> Source:
+    source = replace(source, threads=threads)
     if policy is CopyPolicy.BORROW:
         return source
     if policy is CopyPolicy.CHECK or source.mapped:  # a copy would defeat a memory map
@@ -66,7 +67,7 @@ def single_path(data: Any) -> str | None:
     return os.fspath(paths[0]) if len(paths) == 1 and isinstance(paths[0], str | os.PathLike) else None
 
 
-def open_source(data: Any, options: FileOptions, policy: CopyPolicy, version: Any = None) -> Source:
+def open_source(data: Any, options: FileOptions, policy: CopyPolicy, version: Any = None, threads: int = 0) -> Source:
     if is_instance(data, "deltalake", "DeltaTable"):
         data, version = unquote(data.table_uri), data.version() if version is None else version
     if (path := single_path(data)) is not None:
@@ -88,7 +89,7 @@ def open_source(data: Any, options: FileOptions, policy: CopyPolicy, version: An
     if given := options.given():
         raise ParameterError(f"{option(given[0])} says how a file is written, but the data is not a path.")
     if is_instance(data, "scipy.sparse", "spmatrix", "sparray"):
-        return _copied_or_checked(SparseSource.of(data), policy)
+        return _copied_or_checked(SparseSource.of(data), policy, threads)
     if is_instance(data, "ray.data", "Dataset"):
         from distboost.data.sources.ray_data import RaySource
 
@@ -98,10 +99,12 @@ def open_source(data: Any, options: FileOptions, policy: CopyPolicy, version: An
     if is_instance(data, "pandas", "DataFrame", "Series") or _is_table(data):
         from distboost.data.sources.table import TableSource
 
-        return _copied_or_checked(TableSource.of(data), policy)
+        return _copied_or_checked(TableSource.of(data), policy, threads)
     # Read as an array, a table of an unknown kind would lose its names and be matched by position.
     if isinstance(data, list | tuple) or (hasattr(data, "__array__") and not hasattr(data, "columns")):
-        return _copied_or_checked(ArraySource.of(data), CopyPolicy.BORROW if isinstance(data, list | tuple) else policy)
+        return _copied_or_checked(
+            ArraySource.of(data), CopyPolicy.BORROW if isinstance(data, list | tuple) else policy, threads
+        )
     raise DataError(
         f"Cannot read data of type {type(data).__name__}. Pass an array, a sparse matrix, a pandas, polars or "
         "Arrow table, a Ray dataset, a path or a distboost.DataIter."

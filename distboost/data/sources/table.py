@@ -4,15 +4,16 @@ import numbers
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
 
 from distboost.data.sources.base import Projection, Scan, is_instance
 from distboost.data.sources.header import Header, Origin, batch_without_columns, header_of, rows_per_read
+from distboost.data.sources.memory import hash_of
 from distboost.data.spec import DataSpec
 from distboost.errors import DataError
 
@@ -59,6 +60,7 @@ class MemoryFragment:
 class TableSource:
     table: pa.Table
     mapped: bool = False
+    threads: int = 0  # that hash it, as `nthread` gives them
 
     @staticmethod
     def of(data: Any) -> "TableSource":
@@ -72,17 +74,22 @@ class TableSource:
         return self.table.num_rows
 
     def copy(self) -> "TableSource":
-        return TableSource(_with_columns(self.table, _copied))
+        return TableSource(_with_columns(self.table, _copied), threads=self.threads)
 
     def content_id(self) -> str:
-        digest = xxhash.xxh3_128(self.table.schema.serialize())
-        for column in self.table.columns:
-            for chunk in column.chunks:
-                for array in (chunk, chunk.dictionary) if pa.types.is_dictionary(chunk.type) else (chunk,):
-                    digest.update(f"{array.offset} {len(array)}".encode())
-                    for buffer in filter(None, array.buffers()):
-                        digest.update(buffer)
-        return digest.hexdigest()
+        return hash_of(*self._contents, self.threads)
+
+    @cached_property
+    def _contents(self) -> tuple[bytes, list[pa.Buffer], list[int]]:
+        """All but the values as bytes, the buffers, and their sizes. Listing those of a wide table takes a while."""
+        arrays = [chunk for column in self.table.columns for chunk in column.chunks]
+        arrays += [array.dictionary for array in arrays if isinstance(array, pa.DictionaryArray)]
+        buffers = [buffer for array in arrays for buffer in array.buffers() if buffer]
+        places = repr([(array.offset, len(array)) for array in arrays]).encode()
+        return self.table.schema.serialize().to_pybytes() + places, buffers, [buffer.size for buffer in buffers]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_contents"}
 
     def open(self, spec: DataSpec, scan: Scan) -> list[MemoryFragment]:
         return [MemoryFragment(replace(header_of(self.table.schema, "the table"), origin=Origin.TABLE), self.table)]

@@ -137,7 +137,7 @@ def values_of(parts, feature):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_values_are_sorted_and_their_weights_summed(weighted):
     rng = np.random.default_rng(0)
-    sizes = np.array([0, 1, 12, 13, 200, 1023, 1100, 40_000, 5, 3000, 300])  # around each change of method, doubled
+    sizes = np.array([0, 1, 12, 13, 200, 750, 1100, 40_000, 5, 3000, 300])  # around each change of method, doubled
     parts = []
     for _ in range(2):
         values = rng.choice(np.append(rng.standard_normal(5000) ** 5, [0, -0.0, np.nan] * 100), sizes.sum())
