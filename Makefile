@@ -1,5 +1,5 @@
 # Each target sets up what it needs in .venv. PYTHON=/path/to/python chooses the interpreter for a new .venv.
-.PHONY: demo test slow hosts kernels stores exchange lint
+.PHONY: demo test slow hosts kernels signatures stores exchange lint
 
 BIN := .venv/bin
 
@@ -26,6 +26,10 @@ hosts: .venv/installed-dev
 
 kernels: .venv/installed-dev
 	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m kernel
+
+# After a change to the arguments of a kernel in distboost/tree, so that a first run can compile it ahead.
+signatures: .venv/installed-dev
+	$(BIN)/python -m distboost.warmup.ahead
 
 # Each XGBoost has an environment of its own. The CPU build began with 2.1, and so did support for numpy 2.
 XGBOOSTS := 1.7 2.0 2.1 3.0 3.1 3.2 3.3 3.4

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import distboost
+from distboost.compiler.machine_code import RUNNABLE_CPUS, TRIPLE
 
 KERNEL = "@kernel\ndef {}(number):\n    return part() + number\n\n"
 CALLER = "from distboost.callee import part\nfrom distboost.jit import kernel\n\n"
@@ -17,6 +18,8 @@ CALLEE = "from distboost.jit import formula\n\n@formula\ndef part():\n    return
 PRELUDE = """
 import logging, os, resource, shutil, signal, threading, time
 from distboost import caller, jit
+from distboost.compiler import cache
+from distboost.compiler.machine_code import PORTABLE_CPUS
 
 kernels = [getattr(caller, name) for name in vars(caller) if name[-1].isdigit()]
 
@@ -25,15 +28,15 @@ def report():
     print(*answers, sum(len(kernel.stats.cache_misses) for kernel in kernels), flush=True)
 
 def on_compiling(action):
-    jit.log.setLevel(logging.INFO)
-    jit.log.filters = [lambda record: action()]
+    logging.getLogger("distboost").setLevel(logging.INFO)
+    logging.getLogger("distboost").filters = [lambda record: action()]
 """
 
 
 def make_package(folder, answer=1, kernels=1):
     package = folder / "distboost"
     package.mkdir(parents=True)
-    for name in ("jit.py", "cache_files.py"):
+    for name in ("jit.py", "cache_files.py", "background.py"):
         shutil.copy(Path(distboost.__file__).with_name(name), package)
     shutil.copytree(Path(distboost.__file__).with_name("compiler"), package / "compiler")
     caller = CALLER + "".join(KERNEL.format(f"kernel{number}") for number in range(kernels))
@@ -94,6 +97,27 @@ def test_code_from_outside_the_package_is_never_served_from_the_cache(tmp_path, 
 def test_bounds_checks_get_machine_code_of_their_own(tmp_path, cache, monkeypatch):
     assert run(make_package(tmp_path), cache) == ["1", "1"]
     monkeypatch.setenv("NUMBA_BOUNDSCHECK", "1")
+    assert run(tmp_path, cache) == ["1", "1"]
+
+
+def test_another_cpu_takes_portable_code_or_else_compiles_only_the_bitcode(tmp_path, cache, monkeypatch):
+    assert run(make_package(tmp_path), cache) == ["1", "1"]
+    monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
+    assert run(tmp_path, cache, "cache.make_bitcode = None; report()") == ["1", "1"]
+    run(tmp_path, cache, "[cache.compile_cached(*cache.cached_kernels(), cpu) for cpu in PORTABLE_CPUS]")
+    for file in cache.rglob("*.code"):
+        if not file.match(f"*-{RUNNABLE_CPUS[-1].name}-*"):
+            file.unlink()
+    monkeypatch.delenv("NUMBA_CPU_NAME")
+    assert run(tmp_path, cache) == ["1", "0"]
+
+
+@pytest.mark.skipif(not TRIPLE.startswith("x86_64"), reason="Other architectures have one portable CPU.")
+def test_portable_code_is_not_run_by_a_cpu_that_lacks_its_instructions(tmp_path, cache, monkeypatch):
+    program = "report(); [cache.compile_cached(*cache.cached_kernels(), cpu) for cpu in PORTABLE_CPUS]"
+    assert run(make_package(tmp_path), cache, program) == ["1", "1"]
+    monkeypatch.setenv("NUMBA_CPU_NAME", "nehalem")
+    monkeypatch.setenv("NUMBA_CPU_FEATURES", "+sse4.2,+popcnt")
     assert run(tmp_path, cache) == ["1", "1"]
 
 

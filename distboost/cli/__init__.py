@@ -4,16 +4,19 @@ The help must appear at once, so numpy, pyarrow and the modules that use them ar
 That includes `callbacks` and `dry_run` in this package.
 """
 
+import atexit
+import gc
+
 import click
 
-from distboost.cli import cv, inspect, predict, train
+from distboost.cli import cv, inspect, predict, train, warmup
 from distboost.cli.console import CommandGroup
 from distboost.version import __version__
 
 
 @click.group(
     cls=CommandGroup,
-    commands=[train.train, cv.cv, predict.predict, predict.evaluate, inspect.inspect, inspect.report],
+    commands=[train.train, cv.cv, predict.predict, predict.evaluate, inspect.inspect, inspect.report, warmup.warmup],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(__version__, prog_name="distboost", message="%(prog)s %(version)s")
@@ -26,3 +29,6 @@ def main() -> None:
 
     Each command has its own --help.
     """
+    # Imports make many objects and no garbage. Searching them, then and at the exit, is a fifth of a small job's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)

@@ -339,10 +339,11 @@ class _Lowering(lowering.Lower):
             signature.pysig,
             given,
             {name: self._variable(each) for name, each in expression.kws},
-            lambda index, parameter, each: values.cast(self.builder, *each, signature.args[index]),
+            lambda index, parameter, each: values.cast(self.builder, each[0], each[1], signature.args[index]),
             lambda index, parameter, default: context.get_dummy_value(),
             lambda index, parameter, rest: tuple(
-                values.cast(self.builder, *each, kind) for each, kind in zip(rest, signature.args[index], strict=True)
+                values.cast(self.builder, value, own, kind)
+                for (value, own), kind in zip(rest, signature.args[index], strict=True)
             ),
         )
         return tuple(folded)

@@ -1,5 +1,6 @@
 """Compiling a kernel to an object file, and loading one into this process."""
 
+import functools
 import gc
 import uuid
 from collections.abc import Callable, Iterator
@@ -7,9 +8,11 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from llvmlite import binding as llvm
-from numba import _dynfunc
+from numba import _dynfunc  # type: ignore[attr-defined]
+from numba.core import config
 from numba.core.compiler import Flags
 from numba.core.environment import Environment
+from numba.core.llvm_bindings import create_pass_builder
 from numba.core.targetconfig import ConfigStack
 
 from distboost.compiler.lowering import LoweredFunction, context, lower
@@ -18,11 +21,23 @@ from distboost.compiler.wrapper import make_wrappers, native_name
 codegen = context.codegen()
 
 
-class MachineCode(NamedTuple):
+class Cpu(NamedTuple):
+    name: str
+    features: str  # beyond those of its name, as in "+avx2,-avx512f"
+
+
+class Bitcode(NamedTuple):
+    """A kernel and all that it calls, not yet optimised. It is the same for every CPU of an architecture."""
+
     entry: str  # the symbol that Python calls
+    module: bytes
+    has_addresses: bool  # of this process, so that it is of no use to another
+
+
+class MachineCode(NamedTuple):
+    entry: str
     object_file: bytes
     imports: list[str]  # the symbols that it needs
-    has_addresses: bool  # of this process, so that it is of no use to another
 
 
 class LoadedKernel(NamedTuple):
@@ -30,23 +45,28 @@ class LoadedKernel(NamedTuple):
     native_address: int
 
 
-def compile_kernel(function: Callable[..., Any], arguments: tuple[Any, ...]) -> MachineCode:
-    module = optimized_module(function, arguments)
-    symbols = [*module.functions, *module.global_variables]
-    return MachineCode(
-        entry=module.name,
-        object_file=codegen._tm.emit_object(module),
-        imports=[each.name for each in symbols if each.is_declaration and not each.name.startswith("llvm.")],
-        has_addresses=any(each.name.startswith("numba.dynamic.globals") for each in symbols),
-    )
+TRIPLE, *_host = codegen.magic_tuple()
+HOST = Cpu(*_host)
+
+_AVX2 = ("cx16", "sahf", "popcnt", "sse4.2", "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+# Standard instruction sets, the best first, and what a CPU needs for each.
+PORTABLE_CPUS: dict[Cpu, tuple[str, ...]] = (
+    {Cpu("x86-64-v4", ""): _AVX512, Cpu("x86-64-v3", ""): _AVX2}
+    if TRIPLE.startswith("x86_64")
+    else {Cpu("generic", ""): ()}
+)
+RUNNABLE_CPUS = [
+    HOST,
+    *(cpu for cpu, needs in PORTABLE_CPUS.items() if {f"+{each}" for each in needs} <= set(HOST.features.split(","))),
+]
 
 
-def optimized_module(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+def make_bitcode(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Bitcode:
     entry = f"kernel_{uuid.uuid4().hex}"
     with _compiling():
         kernel = lower(function, arguments)
         module = llvm.parse_assembly(make_wrappers(entry, kernel, arguments))
-    module.name = entry
     # The linker takes only what is already referred to, so callers come first.
     functions = list(reversed(_callees_first(kernel, {})))
     for each in functions:
@@ -54,13 +74,36 @@ def optimized_module(function: Callable[..., Any], arguments: tuple[Any, ...]) -
     for library in dict.fromkeys(library for each in functions for library in each.libraries):
         module.link_in(library._get_module_for_linking(), preserve=True)
     module.verify()
-    passes = codegen._pass_builder()
+    has_addresses = any(each.name.startswith("numba.dynamic.globals") for each in module.global_variables)
+    return Bitcode(entry, module.as_bitcode(), has_addresses)
+
+
+def make_machine_code(bitcode: Bitcode, cpu: Cpu = HOST) -> MachineCode:
+    module = optimize(bitcode, cpu)
+    imports = [each.name for each in (*module.functions, *module.global_variables) if each.is_declaration]
+    object_file = target_machine(cpu).emit_object(module)
+    return MachineCode(bitcode.entry, object_file, [name for name in imports if not name.startswith("llvm.")])
+
+
+def optimize(bitcode: Bitcode, cpu: Cpu = HOST) -> Any:
+    module = llvm.parse_bitcode(bitcode.module)
+    options = {"opt": config.OPT, "loop_vectorize": config.LOOP_VECTORIZE, "slp_vectorize": config.SLP_VECTORIZE}
+    passes = create_pass_builder(target_machine(cpu), **options)
     passes.getModulePassManager().run(module, passes)
     # Other kernels, from other processes, have other functions of the same names.
     for symbol in (*module.functions, *module.global_variables):
-        if not symbol.is_declaration and symbol.name not in (entry, native_name(entry)):
+        if not symbol.is_declaration and symbol.name not in (bitcode.entry, native_name(bitcode.entry)):
             symbol.linkage = "internal"
     return module
+
+
+@functools.cache
+def target_machine(cpu: Cpu) -> Any:
+    options: dict[str, Any] = {"opt": config.OPT}
+    codegen._customize_tm_options(options)
+    return llvm.Target.from_triple(TRIPLE).create_target_machine(
+        **options | {"cpu": cpu.name, "features": cpu.features}
+    )
 
 
 def load(function: Callable[..., Any], code: MachineCode) -> LoadedKernel:
@@ -89,8 +132,8 @@ def _compiling() -> Iterator[None]:
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        context.typing_context.refresh()
         context.refresh()
+        context.typing_context.refresh()
         with ConfigStack().enter(flags):
             yield
     finally:

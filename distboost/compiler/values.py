@@ -107,7 +107,7 @@ def cast(builder: Any, value: Any, source: Any, target: Any) -> Any:
     if source is target:
         return value
     if is_array(source) and is_array(target):
-        return Array(*value[:2], () if target.layout == "C" else strides(builder, source, value))
+        return Array(value[0], value[1], () if target.layout == "C" else strides(builder, source, value))
     if isinstance(source, types.BaseTuple) and isinstance(target, types.BaseTuple):
         return tuple(cast(builder, *each) for each in zip(value, source, target, strict=True))
     return split(builder, target, context.cast(builder, join(builder, source, value), source, target))

@@ -17,6 +17,7 @@ import numpy as np
 
 from distboost import jit
 from distboost.cache_files import read_cached, write_cached
+from distboost.compiler import cache
 from distboost.cuda import language
 from distboost.cuda.language import Kernel
 
@@ -45,19 +46,19 @@ def signature_of(args: tuple[Any, ...]) -> Signature:
 def machine_code(kernel: Kernel, signature: Signature, capability: Capability) -> bytes:
     """Compiled once per machine."""
     function = kernel.function
-    if not jit.is_cacheable(function):
+    if not cache.is_cacheable(function):
         return assemble(make_ptx(kernel, signature, capability), capability)
     held = [cell.cell_contents for cell in function.__closure__ or ()]
     variant = [(part.__module__, part.__name__) if inspect.isfunction(part) else part for part in (function, *held)]
     key = repr((function.__qualname__, variant, kernel[1:], signature, capability, metadata.version("numba-cuda")))
     name = f"{function.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.cubin"
-    path = jit.cache_directory() / jit.package_hash() / name
+    path = cache.cache_directory() / cache.package_hash() / name
     if found := read_cached(path):
         return bytes(found)
-    with jit.compilation_lock(path.with_suffix(".lock")):
+    with cache.compilation_lock(path.with_suffix(".lock")):
         if found := read_cached(path):
             return bytes(found)
-        jit.log.info(jit.COMPILING)
+        cache.log.info(cache.COMPILING)
         code = assemble(make_ptx(kernel, signature, capability), capability)
         write_cached(path, code)
     return code

@@ -22,6 +22,7 @@ from weakref import WeakSet
 import xxhash
 
 from distboost.cache_files import read_cached, write_cached
+from distboost.compiler.cache import package_hash
 from distboost.data.binned import Bundling, Cuts
 from distboost.data.binning.blocks import BinnedPiece
 from distboost.data.dataset import Dataset
@@ -29,7 +30,6 @@ from distboost.data.matrix import DMatrix
 from distboost.data.schema import Schema
 from distboost.distributed.binned_shard import BinnedShard
 from distboost.distributed.cluster import Cluster
-from distboost.jit import package_hash
 from distboost.storage.files import Location
 from distboost_actors import Member, Worker
 

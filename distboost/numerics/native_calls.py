@@ -75,7 +75,7 @@ class CallPacker:
             layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "A"
             packed = _Packed((value.dtype, value.ndim, layout, flags.writeable, flags.aligned), flatten(value), ())
         else:
-            packed = _Packed((type(value),), flatten(value), ())
+            packed = _Packed(repr(type(value)), flatten(value), ())
         if not packed.links:
             self._known[id(value)] = value, packed
         return packed
