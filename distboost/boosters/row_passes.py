@@ -1,6 +1,7 @@
 """A worker's passes over its rows between trees: the metrics of the evaluated sets, and the gradients."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -16,6 +17,7 @@ from distboost.tree.fixed_point import measure_gradients
 from distboost_actors import Worker
 
 _THREAD_CELLS = 5_000  # the fewest gradients that are worth another thread
+_FOLD_CELLS = 2**16
 
 
 class PassRequest(NamedTuple):
@@ -36,13 +38,15 @@ class RowPasses:
         self, worker: Worker, shards: list[Shard], objective: Objective, metrics: Sequence[Metric], on_cpu: bool
     ) -> None:
         self._shards, self._objective, self._metrics = shards, objective, metrics
-        # A fold's rows are gathered by numpy, and a GPU's margins are fetched.
-        self._may_replay = on_cpu and shards[0].mask is None
+        # A GPU's margins are fetched by Python. A replay would keep the copies that are made of a fold's rows.
+        is_large_fold = shards[0].mask is not None and shards[0].training.values.size > _FOLD_CELLS
+        self._may_replay = on_cpu and not is_large_fold
+        self._spare_threads = worker.threads if worker.size == len(shards) == 1 else 1
         self._replays = Replays(worker)
         self._plans: dict[PassRequest, tuple[list[_Pass], list[_Pass]]] = {}
         # Threads that grow the trees of different classes on one shard divide its rows for the gradients.
         outputs, rows, _ = shards[0].gradients.shape
-        count = min(worker.threads, outputs * rows // _THREAD_CELLS) if worker.size == len(shards) == 1 else 1
+        count = min(self._spare_threads, outputs * rows // _THREAD_CELLS) if shards[0].mask is None else 1
         divides = (
             count > 1 and self._may_replay and isinstance(objective, SoftProbabilities) and objective.is_replayable
         )
@@ -56,6 +60,8 @@ class RowPasses:
         if self._row_ranges and request == GRADIENTS:
             return self._replays.map("ranges", lambda: self._fill_range, len(self._row_ranges))
         interpreted, replayed = self._plans.get(request) or self._plans.setdefault(request, self._plan(request))
+        if not interpreted and not request.gradients and 1 < len({*request.subsets}) == len(request.subsets) <= self._spare_threads:
+            return self._run_by_subset(request, replayed)
         if not interpreted:
             return self._run(request, replayed, prepared)
         results = self._run(None, interpreted, prepared)
@@ -68,6 +74,15 @@ class RowPasses:
     def _run(self, key: PassRequest | None, passes: list[_Pass], prepared: Any) -> list[list[Any]]:
         shards = self._shards
         return self._replays.map(key, lambda: lambda i: [run(shards[i], prepared) for _, run in passes], len(shards))
+
+    def _run_by_subset(self, request: PassRequest, passes: list[_Pass]) -> list[list[Any]]:
+        """With one shard, each set gets a thread."""
+        shard, count = self._shards[0], len(self._metrics)
+
+        def measure(thread: int) -> list[Any]:
+            return [run(shard, None) for _, run in passes[thread * count : (thread + 1) * count]]
+
+        return [list(itertools.chain(*self._replays.map(request, lambda: measure, len(request.subsets))))]
 
     def _plan(self, request: PassRequest) -> tuple[list[_Pass], list[_Pass]]:
         """The passes that need Python each time, and those that can be replayed."""

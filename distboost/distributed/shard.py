@@ -10,6 +10,7 @@ from distboost.data.distributed_rows import ScoredRows
 from distboost.distributed.binned_shard import BinnedShard
 from distboost.distributed.cluster import Cluster, Ref, brief
 from distboost.distributed.raw_values import read_rows
+from distboost.jit import kernel
 from distboost.model.model import Model
 from distboost.model.predictor import add_margins
 from distboost_actors import Worker
@@ -26,6 +27,7 @@ class Margins:
         self.rounds: int | None = None  # how many rounds the values hold; None in the middle of a round
         self.download: Callable[[np.ndarray], None] | None = None  # set while a GPU has newer values
         self._backup: tuple[int, np.ndarray] | None = None
+        self._spare: np.ndarray | None = None  # the backups' memory, since a new array's pages take long to map
 
     def fetch(self) -> None:
         """Bring the values up to date from the GPU, if it has newer ones."""
@@ -36,7 +38,11 @@ class Margins:
     def begin_change(self, backup: bool) -> None:
         """With `backup`, an unfinished round can be rolled back without reading the rows again."""
         if backup and self.rounds is not None:
-            self._backup = self.rounds, self.binned.budget.copy(self.values)
+            if self._spare is None:
+                self._spare = self.binned.budget.copy(self.values)
+            else:
+                self._backup, self._spare[:] = None, self.values
+            self._backup = self.rounds, self._spare
         self.rounds = None
 
     def end_round(self, rounds: int) -> None:
@@ -92,7 +98,11 @@ class Shard:
         dataset, _, mask = self.subsets[subset]
         margins, whole = self.margins[dataset], self._scored[subset]
         margins.fetch()
-        return whole if mask is None else replace(whole, margins=margins.values.compress(mask, axis=1))
+        if mask is None:
+            return whole
+        chosen = np.empty((len(margins.values), whole.targets.rows))
+        _compress(margins.values, mask, chosen)
+        return replace(whole, margins=chosen)
 
     def fetch_margins(self) -> None:
         for margins in self.margins:
@@ -126,6 +136,15 @@ class Shard:
                 if model.trees or model.linear_weights is not None:
                     margins.add_model(model, on_bins)
                 margins.end_round(model.rounds)
+
+
+@kernel
+def _compress(values: np.ndarray, mask: np.ndarray, chosen: np.ndarray) -> None:
+    for output in range(len(values)):
+        row = taken = np.uint64(0)
+        while taken < np.uint64(chosen.shape[1]):  # with no branch on the mask: a later row overwrites one that is out
+            chosen[output, taken] = values[output, row]
+            row, taken = row + np.uint64(1), taken + np.uint64(mask[row])
 
 
 class TreeInput:

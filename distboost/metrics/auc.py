@@ -3,7 +3,7 @@
 import math
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -19,10 +19,11 @@ from distboost.metrics.threshold_counts import (
     POSITIVE,
     ROWS,
     ScoreRange,
-    cumulative_totals,
+    CurvePart,
+    join_ranges,
+    reduce_range,
     pack_keys,
     split_into_ranges,
-    step_kernel,
 )
 from distboost.numerics.elementary import log1p
 from distboost.numerics.exact_sums import SUM_SIZE, add_and_clear, add_sums, to_float
@@ -42,6 +43,7 @@ class _ScoreSample(NamedTuple):
     weight: np.ndarray  # an exact sum
     scores: np.ndarray | None = None  # float32[outputs, a few rows]
     keys: np.ndarray | None = None  # or else uint64[outputs, rows], as in `ScoreRange` but not sorted
+    curves: list[Sequence[CurvePart]] | None = None  # or else, from the only shard, `reduce_curves`
 
 
 class _CurveMetric(Metric):
@@ -49,6 +51,7 @@ class _CurveMetric(Metric):
 
     maximize = True
     term: ClassVar[Formula]  # (totals above the step, totals of the step, *constants) -> term
+    reduce: ClassVar[Formula]  # (int64[SUM_SIZE], terms): it takes the terms into the array, which starts as zeros
     label_rule = "between 0 and 1"
 
     def allows(self, label: np.ndarray, targets: Targets) -> np.ndarray | bool:
@@ -60,37 +63,39 @@ class _CurveMetric(Metric):
             return (label[0] == output).astype(np.float32)
         return label[output]
 
-    @abstractmethod
-    def reduce(self, terms: Iterator[np.ndarray]) -> Any:
-        """On a shard: what the driver needs of one range's terms."""
+    def constants(self, rows: int, scale: float) -> tuple[float, ...]:
+        """The term's further arguments, for a set of so many rows whose weights are multiplied by `scale`."""
+        return ()
 
     def measure(self, part: ScoredRows) -> Any:
+        weight = weight_sum(part)
         if not _is_gathered(part):
-            return _ScoreSample(weight_sum(part), scores=self.objective.scores(regular_sample(part.margins)))
+            return _ScoreSample(weight, scores=self.objective.scores(regular_sample(part.margins)))
         label, keys = self._labels_for(part), np.empty(part.margins.shape, np.uint64)
         for output, score in enumerate(self.objective.scores(part.margins)):
             pack_keys(score, self.binary_labels(label, output), part.targets.weight, keys[output])
-        return _ScoreSample(weight_sum(part), keys=keys)
+        if part.shard_count > 1:
+            return _ScoreSample(weight, keys=keys)
+        return _ScoreSample(weight, curves=self._reduce_whole(keys, weight_scale([weight])))
 
     def is_replayable(self, part: ScoredRows) -> bool:
         return is_built_in(self) and is_built_in(self.objective) and part.targets.query is None and _is_gathered(part)
 
-    def reduce_curves(
-        self, samples: list[_ScoreSample], data: DistributedRows, *constants: float
-    ) -> list[tuple[list[Any], list[int]]]:
-        """For each output: each range's reduced terms, and the totals of all rows."""
-        scale, scores = self.scale(samples), [sample.scores for sample in samples if sample.scores is not None]
-        if not scores:
-            keys = np.concatenate([sample.keys for sample in samples if sample.keys is not None], axis=1)
-            for own in keys:
-                sort_by_upper_half(own)
-            whole = [self._reduce_range([ScoreRange(NO_ROWS, NO_ROWS, own)], scale, constants) for own in keys]
-            return [([reduced], totals) for reduced, totals in whole]
-        by_shard = data.exchange(self._send, self._receive, splitters(scores, data.shard_count), scale, constants)
-        return [([reduced for reduced, _ in ranges], ranges[-1][1]) for ranges in zip(*by_shard, strict=True)]
+    def reduce_curves(self, samples: list[_ScoreSample], data: DistributedRows) -> list[Sequence[CurvePart]]:
+        """For each output, the parts of its curve."""
+        if samples[0].curves:
+            return samples[0].curves
+        scale = weight_scale(sample.weight for sample in samples)
+        if scores := [sample.scores for sample in samples if sample.scores is not None]:
+            edges, constants = splitters(scores, data.shard_count), self.constants(data.rows, scale)
+            return list(zip(*data.exchange(self._send, self._receive, edges, scale, constants), strict=True))
+        return self._reduce_whole(np.hstack([sample.keys for sample in samples if sample.keys is not None]), scale)
 
-    def scale(self, samples: list[_ScoreSample]) -> float:
-        return weight_scale(sample.weight for sample in samples)
+    def _reduce_whole(self, keys: np.ndarray, scale: float) -> list[Sequence[CurvePart]]:
+        for own in keys:
+            sort_by_upper_half(own)
+        constants = self.constants(keys.shape[1], scale)
+        return [[self._reduce(ScoreRange(NO_ROWS, NO_ROWS, own), scale, constants)] for own in keys]
 
     def _labels_for(self, part: ScoredRows) -> np.ndarray:
         label, outputs = labels_of(part.targets, self.name), len(part.margins)
@@ -107,19 +112,10 @@ class _CurveMetric(Metric):
         return list(zip(*by_output, strict=True))
 
     def _receive(self, part: ScoredRows, messages: list[Any], edges: np.ndarray, scale: float, constants: Any) -> Any:
-        return [self._reduce_range(list(ranges), scale, constants) for ranges in zip(*messages, strict=True)]
+        return [self._reduce(join_ranges(ranges), scale, constants) for ranges in zip(*messages, strict=True)]
 
-    def _reduce_range(self, ranges: list[ScoreRange], scale: float, constants: Any) -> tuple[Any, list[int]]:
-        last_totals: list[int] = []
-
-        def batches() -> Iterator[np.ndarray]:
-            for totals, count in cumulative_totals(ranges, scale):
-                last_totals[:] = totals[:, count].tolist()
-                terms = np.empty(count)
-                step_kernel(type(self).term)(totals, constants, terms)
-                yield terms
-
-        return self.reduce(batches()), last_totals
+    def _reduce(self, rows: ScoreRange, scale: float, constants: tuple[float, ...]) -> CurvePart:
+        return reduce_range(type(self).term, type(self).reduce, rows, scale, constants)
 
 
 def _is_gathered(part: ScoredRows) -> bool:
@@ -131,6 +127,7 @@ class _AreaUnderCurve(_CurveMetric):
     """With queries, the plain mean of the area of each query that has one."""
 
     multiclass = None
+    reduce = staticmethod(add_and_clear)
 
     @abstractmethod
     def full_area(self, positive: float, negative: float) -> float: ...
@@ -140,12 +137,6 @@ class _AreaUnderCurve(_CurveMetric):
 
     @abstractmethod
     def fill_query_areas(self, part: ScoredRows, score: np.ndarray, areas: np.ndarray) -> None: ...
-
-    def reduce(self, terms: Iterator[np.ndarray]) -> np.ndarray:
-        digits = np.zeros(SUM_SIZE, np.int64)
-        for batch in terms:
-            add_and_clear(digits, batch)
-        return digits
 
     def measure(self, part: ScoredRows) -> Any:
         if part.targets.query is None or len(part.margins) > 1:
@@ -162,11 +153,11 @@ class _AreaUnderCurve(_CurveMetric):
 
     def _over_rows(self, samples: list[_ScoreSample], data: DistributedRows) -> float:
         areas, weights = [], []
-        for sums, totals in self.reduce_curves(samples, data):
-            positive, negative = float(totals[POSITIVE]), float(totals[NEGATIVE])
+        for parts in self.reduce_curves(samples, data):
+            positive, negative, _ = map(float, parts[-1].totals.tolist())
             # A class that is absent has no area, and does not count.
             if weight := self.class_weight(positive) if isinstance(self.objective, SoftProbabilities) else 1.0:
-                total = to_float(add_sums(sums))
+                total = to_float(add_sums([part.reduced for part in parts]))
                 area = total / self.full_area(positive, negative) if positive and negative else math.nan
                 areas.append(weight * area)
                 weights.append(weight)
@@ -232,9 +223,17 @@ def significance(above: Totals, step: Totals, top: float, scale: float) -> float
     return math.sqrt(max(square, 0.0)) if 0.0 < share <= 1.0 else 0.0
 
 
+@formula
+def _keep_largest(reduced: np.ndarray, terms: np.ndarray) -> None:
+    """Keep the bits of the largest term. None is negative, so they sort as their bits do."""
+    for term in terms:
+        reduced[0] = max(reduced[0], np.float64(term).view(np.int64))
+
+
 class MedianSignificance(_CurveMetric):
     stem = "ams"
     term = significance
+    reduce = _keep_largest
 
     def configure(self, suffix: str) -> None:
         self.share = self.number_after_at(suffix, "the share of rows to select, or 0 for the best share", 0, 1)
@@ -242,12 +241,12 @@ class MedianSignificance(_CurveMetric):
     def binary_labels(self, label: np.ndarray, output: int) -> np.ndarray:
         return (label[output] > 0.5).astype(np.float32)
 
-    def reduce(self, terms: Iterator[np.ndarray]) -> float:
-        return max(float(batch.max(initial=0.0)) for batch in terms)
+    def constants(self, rows: int, scale: float) -> tuple[float, ...]:
+        return float(math.floor(round(self.share * rows, 6))) if self.share < 1 else 0.0, scale
 
     def finalize(self, measures: list[Any], data: DistributedRows) -> float:
-        top = float(math.floor(round(self.share * data.rows, 6))) if self.share < 1 else 0.0
-        values = [max(maxima) for maxima, _ in self.reduce_curves(measures, data, top, self.scale(measures))]
+        curves = self.reduce_curves(measures, data)
+        values = [max(part.reduced.view(np.float64).item(0) for part in parts) for parts in curves]
         return math.fsum(values) / len(values) if data.rows else math.nan
 
 

@@ -5,20 +5,21 @@ integers, so the totals do not depend on the ranges. Rows whose score equals a s
 Any very common score becomes a splitter, so ties cannot overload one shard.
 """
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from distboost.jit import formula, kernel, kernel_factory
+from distboost.numerics.exact_sums import SUM_SIZE
 from distboost.numerics.radix_sort import sort_by_upper_half
 from distboost.numerics.sorting import descending_key
+from distboost.objectives.base import Formula
 
 POSITIVE, NEGATIVE, ROWS = range(3)  # the totals, in order
 NO_ROWS = np.zeros(3, np.int64)
 _WEIGHT_BITS = np.uint64(2**32 - 1)
-_STEPS = 1 << 14  # at a time, to stay in the cache
+_STEPS = 1 << 10  # at a time, to stay in the cache
 
 
 class ScoreRange(NamedTuple):
@@ -58,36 +59,53 @@ def _keys_of(score: np.ndarray, label: np.ndarray, weight: np.ndarray | None) ->
     return np.concatenate([keys, _keys_of(score[mixed], np.zeros_like(rest), rest)])
 
 
-def cumulative_totals(ranges: list[ScoreRange], scale: float) -> Iterator[tuple[np.ndarray, int]]:
-    """Yields a range's steps in batches, as (totals, count). `totals[:, i]` holds the totals above step i <= count."""
-    keys = ranges[0].keys
-    if len(ranges) > 1:
-        keys = np.concatenate([each.keys for each in ranges])
-        sort_by_upper_half(keys)
-    totals = np.empty((3, min(_STEPS, len(keys)) + 2), np.int64)
-    totals[:, 0] = above = functools.reduce(np.add, [each.above for each in ranges])
-    totals[:, 1] = functools.reduce(np.add, [each.tied for each in ranges], above)
-    count, done = _append_steps(keys, 0, scale, totals, 1)
-    yield totals, count
-    while done < len(keys):
-        totals[:, 0] = totals[:, count]
-        count, done = _append_steps(keys, done, scale, totals, 0)
-        yield totals, count
+class CurvePart(NamedTuple):
+    """What a metric needs of one range of a curve."""
+
+    reduced: np.ndarray  # int64[SUM_SIZE]: its steps' terms, in the form that the metric's `reduce` gives them
+    totals: np.ndarray  # int64[3]: those of the range and of all higher scores
+
+
+def join_ranges(ranges: Sequence[ScoreRange]) -> ScoreRange:
+    """The same range of scores from several shards."""
+    if len(ranges) == 1:
+        return ranges[0]
+    above, tied, keys = zip(*ranges, strict=True)
+    sort_by_upper_half(joined := np.concatenate(keys))
+    return ScoreRange(np.sum(above, axis=0), np.sum(tied, axis=0), joined)
+
+
+def reduce_range(term: Formula, reduce: Formula, rows: ScoreRange, scale: float, constants: tuple[float, ...]) -> CurvePart:
+    """`reduce(reduced, terms)` for batches of `term(above, step, *constants)`, both tuples of the three totals."""
+    part = CurvePart(np.empty(SUM_SIZE, np.int64), np.empty(3, np.int64))
+    _range_kernel(term, reduce)(rows, scale, constants, np.empty((3, _STEPS + 1), np.int64), np.empty(_STEPS), part)
+    return part
 
 
 @kernel_factory
-def step_kernel(term: Callable[..., float]) -> Callable[..., None]:
-    """The kernel that computes `term(above, step, *constants)`, where both are tuples of the three totals."""
+def _range_kernel(term: Formula, reduce: Formula) -> Callable[..., None]:
+    def run(
+        rows: ScoreRange, scale: float, constants: tuple[float, ...], totals: np.ndarray, terms: np.ndarray, part: CurvePart
+    ) -> None:
+        # `totals[:, i]` holds the totals above step i of a batch.
+        positive, negative, counts = totals[POSITIVE], totals[NEGATIVE], totals[ROWS]
+        for place in range(SUM_SIZE):
+            part.reduced[place] = 0
+        for kind in range(3):
+            totals[kind, 0], totals[kind, 1] = rows.above[kind], rows.above[kind] + rows.tied[kind]
+        count, done = 1, 0
+        while count or done < len(rows.keys):
+            count, done = _append_steps(rows.keys, done, scale, totals, count)
+            for i in range(count):
+                above, after = (float(positive[i]), float(negative[i]), float(counts[i])), np.uint64(i + 1)
+                step = float(positive[after] - positive[i]), float(negative[after] - negative[i])
+                terms[i] = term(above, (*step, float(counts[after] - counts[i])), *constants)
+            reduce(part.reduced, terms[:count])
+            for kind in range(3):
+                part.totals[kind] = totals[kind, 0] = totals[kind, count]
+            count = 0
 
-    def fill(totals: np.ndarray, constants: tuple[float, ...], terms: np.ndarray) -> None:
-        positive, negative, rows = totals[POSITIVE], totals[NEGATIVE], totals[ROWS]
-        for i in range(len(terms)):
-            above = float(positive[i]), float(negative[i]), float(rows[i])
-            after = np.uint64(i + 1)
-            step = float(positive[after] - positive[i]), float(negative[after] - negative[i])
-            terms[i] = term(above, (*step, float(rows[after] - rows[i])), *constants)
-
-    return kernel(fill)
+    return kernel(run)
 
 
 @kernel
@@ -120,7 +138,7 @@ def _sum_segments(keys: np.ndarray, edges: np.ndarray, scale: float, totals: np.
         totals[index, POSITIVE], totals[index, NEGATIVE], totals[index, ROWS] = positive, negative, len(segment)
 
 
-@kernel
+@formula
 def _append_steps(keys: np.ndarray, first: int, scale: float, totals: np.ndarray, count: int) -> tuple[int, int]:
     """Append steps to the `count` in `totals` until it is full. Returns the new count, and the next key's position."""
     positive, negative, rows = totals[POSITIVE, count], totals[NEGATIVE, count], totals[ROWS, count]

@@ -21,7 +21,9 @@ PACKED_RUN = 2 ** (31 - _PACKED_BITS) - 1  # the number of rows whose sum fits h
 # Skewed weights, outliers, rare classes and nearly separated classes all fail this test.
 _PACKED_SPREAD = 2**9
 _PACKED_ROWS = 50_000  # with fewer there is no time to gain
-_MAGNITUDE = np.uint32(2**31 - 1)
+_LOW_HALF, _BOTH_HALVES = 2**32 - 1, 2**32 + 1
+_MAGNITUDES = (2**31 - 1) * _BOTH_HALVES
+_MEASURED_RUN = 2**22  # rows whose exponents' sum fits half a word
 
 
 class Magnitudes(NamedTuple):
@@ -84,7 +86,7 @@ def measure_gradients(gradients: np.ndarray, rows: range | None = None) -> np.nd
     """int64[3, outputs, 2]: the bits of the largest magnitudes, the sums of the exponents, and the counts."""
     measures = np.empty((3, len(gradients), 2), np.int64)
     first, last = (0, gradients.shape[1]) if rows is None else (rows.start, rows.stop)
-    _measure(gradients.view(np.uint32).reshape(len(gradients), -1), first, last, measures)
+    _measure(gradients.view(np.int64).reshape(gradients.shape[:2]), first, last, measures)
     return measures
 
 
@@ -97,18 +99,24 @@ def combine_measures(measures: list[np.ndarray]) -> Magnitudes:
 
 
 @kernel
-def _measure(bits: np.ndarray, first: int, last: int, measures: np.ndarray) -> None:
-    # The bits of magnitudes sort as the magnitudes do, with NaN on top, and integer maxima vectorise.
-    for output in range(len(bits)):
-        pairs, largest_g, largest_h = bits[output, 2 * first : 2 * last], np.uint32(0), np.uint32(0)
-        exponents_g = exponents_h = count_g = count_h = 0
-        for row in range(np.uint64(len(pairs) // 2)):
-            g, h = np.uint32(pairs[row + row] & _MAGNITUDE), np.uint32(pairs[row + row + np.uint64(1)] & _MAGNITUDE)
-            largest_g, largest_h = max(largest_g, g), max(largest_h, h)
-            exponents_g, exponents_h = exponents_g + (signed(g) >> 23), exponents_h + (signed(h) >> 23)
-            count_g, count_h = count_g + (g != 0), count_h + (h != 0)
-        measures[0, output, 0], measures[1, output, 0], measures[2, output, 0] = largest_g, exponents_g, count_g
-        measures[0, output, 1], measures[1, output, 1], measures[2, output, 1] = largest_h, exponents_h, count_h
+def _measure(pairs: np.ndarray, first: int, last: int, measures: np.ndarray) -> None:
+    """A word holds a row's two numbers, which are summed side by side in its halves."""
+    for output in range(len(pairs)):
+        for cell in range(6):
+            measures[cell >> 1, output, cell & 1] = 0
+        for start in range(first, last, _MEASURED_RUN):
+            words = pairs[output, start : min(start + _MEASURED_RUN, last)]
+            largest_g = largest_h = exponents = counts = 0
+            for row in range(len(words)):
+                # The bits of magnitudes sort as the magnitudes do, with NaN on top, and integer maxima vectorise.
+                word = words[row] & _MAGNITUDES
+                largest_g, largest_h = max(largest_g, word & _LOW_HALF), max(largest_h, word)
+                exponents += word >> 23 & 0xFF * _BOTH_HALVES
+                counts += signed(np.uint64(word) + np.uint64(_MAGNITUDES)) >> 31 & _BOTH_HALVES
+            for half, largest in enumerate((largest_g, largest_h >> 32)):
+                measures[0, output, half] = max(measures[0, output, half], largest)
+                measures[1, output, half] += exponents >> 32 * half & _LOW_HALF
+                measures[2, output, half] += counts >> 32 * half & _LOW_HALF
 
 
 @kernel

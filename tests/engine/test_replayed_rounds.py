@@ -43,6 +43,15 @@ def test_replaying_changes_neither_the_model_nor_the_metrics(case, monkeypatch):
     assert replayed == [train(params | {"nthread": 1}, label)] * 2
 
 
+def test_replaying_does_not_change_cross_validation(monkeypatch):
+    def scores():
+        return db.cv(MULTICLASS | {"nthread": 2}, db.DMatrix(X, CLASSES), 4, nfold=3, as_pandas=False)
+
+    replayed, record = scores(), Replays.map
+    monkeypatch.setattr(Replays, "map", lambda replays, key, *args: record(replays, None, *args))
+    assert replayed == scores()
+
+
 def test_trees_that_grow_side_by_side_get_more_nodes_and_keep_their_categories(monkeypatch):
     monkeypatch.setattr(planning, "_FIRST_NODES", 8)
     monkeypatch.setattr(rounds, "_TREES_FOR_A_THREAD", 2)

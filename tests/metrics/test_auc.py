@@ -1,18 +1,24 @@
 """The kernels behind the areas under curves, against counting rows and pairs."""
 
-import itertools
-
 import numpy as np
 import pytest
 from scipy import integrate
 
+from distboost.jit import formula
 from distboost.metrics import threshold_counts
-from distboost.metrics.threshold_counts import cumulative_totals, split_into_ranges
+from distboost.metrics.threshold_counts import join_ranges, reduce_range, split_into_ranges
+from distboost.numerics.exact_sums import add_and_clear, to_float
 from tests.objectives.local_shards import metric_value, objective_for, targets_of
 
 pytestmark = pytest.mark.kernel
 
 RANKER = objective_for("rank:pairwise")
+
+
+@formula
+def mix(above, step, factor):
+    """It changes if any total is wrong, or if a step is cut in two."""
+    return (above[0] + factor * above[1] + 53 * above[2] + 1) * (step[0] + 11 * step[1] + 101 * step[2]) ** 2
 
 
 @pytest.mark.parametrize("splitters", [[], [0.0], [-9.0, 0.5, 0.5, 0.55, 9.0]], ids=str)
@@ -24,16 +30,11 @@ def test_the_totals_are_those_of_the_rows_above_each_score(splitters, monkeypatc
         split_into_ranges(score[rows], label[rows], weight[rows], np.float32(splitters), 1.0)
         for rows in np.split(np.arange(400), [0, 150])
     ]
-    batches = [
-        totals[:, : count + 1].T.tolist()
-        for ranges in zip(*shards, strict=True)
-        for totals, count in cumulative_totals(list(ranges), 1.0)
-    ]
-    assert len(batches) > len(splitters) + 1
-    assert all(earlier[-1] == later[0] for earlier, later in itertools.pairwise(batches))
-    amounts = np.column_stack([label * weight, (1 - label) * weight, np.ones(400)])
-    expected = [amounts[score >= threshold].sum(axis=0).tolist() for threshold in [np.inf, *np.unique(score)[::-1]]]
-    assert [totals for totals, _ in itertools.groupby(itertools.chain(*batches))] == expected
+    parts = [reduce_range(mix, add_and_clear, join_ranges(ranges), 1.0, (7.0,)) for ranges in zip(*shards, strict=True)]
+    amounts = np.column_stack([label * weight, (1 - label) * weight, np.ones(400)]).astype(np.float64)
+    steps = [(amounts[score > each].sum(axis=0), amounts[score == each].sum(axis=0)) for each in np.unique(score)]
+    assert to_float(sum(part.reduced for part in parts)) == sum(mix(above, step, 7.0) for above, step in steps)
+    assert parts[-1].totals.tolist() == amounts.sum(axis=0).tolist()
 
 
 @pytest.mark.parametrize("size", [3, 4, 33])
