@@ -88,6 +88,7 @@ class Workers:
         if cache_size is not None and cache_dir is None:
             raise ParameterError("cache_size limits the folder cache_dir, so give that too.")
         self.backend = backend
+        self.fits_shards_to_data = False  # whether small data may get fewer shards than there are threads
         self.max_restarts = None if max_restarts is None else _whole("max_restarts", max_restarts, least=0, most=None)
         self.settings = GroupSettings(
             count=None if count is None else _whole("count", count),
@@ -192,7 +193,9 @@ class Workers:
 
 def local_threads(nthread: int) -> Workers:
     """This process's threads, as many as the parameter `nthread` asks for."""
-    return Workers(threads=nthread if nthread > 0 else None)
+    workers = Workers(threads=nthread if nthread > 0 else None)
+    workers.fits_shards_to_data = True
+    return workers
 
 
 def or_local_threads(workers: Workers | None, nthread: int) -> AbstractContextManager[Workers]:

@@ -60,7 +60,11 @@ class RowPasses:
         if self._row_ranges and request == GRADIENTS:
             return self._replays.map("ranges", lambda: self._fill_range, len(self._row_ranges))
         interpreted, replayed = self._plans.get(request) or self._plans.setdefault(request, self._plan(request))
-        if not interpreted and not request.gradients and 1 < len({*request.subsets}) == len(request.subsets) <= self._spare_threads:
+        if (
+            not interpreted
+            and not request.gradients
+            and 1 < len({*request.subsets}) == len(request.subsets) <= self._spare_threads
+        ):
             return self._run_by_subset(request, replayed)
         if not interpreted:
             return self._run(request, replayed, prepared)

@@ -88,7 +88,7 @@ class Cluster:
 
     def limit_shards(self, dataset: Dataset, independent_trees: int) -> None:
         """Give small data fewer shards, since each one's histograms must be cleared and summed for every node."""
-        threads = self.shard_count
+        threads = self.group.threads
         searched = dataset.schema.feature_count * min(dataset.rows, 256) * min(dataset.rows // 8, 64)
         worthwhile = max(1, math.isqrt((dataset.entries + searched) // _SHARD_COST))
         # Threads can still divide one shard's columns among them, which is quicker for few rows.

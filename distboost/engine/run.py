@@ -177,7 +177,8 @@ class Run:
         if trained_linear and params.base_score and np.float32(params.base_score[0]) == trained_linear.base_score[0]:
             # Its biases already hold the differences between the outputs' base scores.
             params = params.updated({"base_score": params.base_score[0]}, warn=False)
-        if self._owns_workers:
+        workers = self._cluster.workers
+        if workers.fits_shards_to_data and not any(cached.fingerprint for cached in workers.datasets):
             self._cluster.limit_shards(dataset, booster.independent_trees(params, self._outputs))
         base_score = checks.given_base_score(params, self._outputs)
         datasets = [cached.dataset for cached in self._datasets.in_use]

@@ -18,15 +18,15 @@ from distboost.metrics.threshold_counts import (
     NO_ROWS,
     POSITIVE,
     ROWS,
-    ScoreRange,
     CurvePart,
+    ScoreRange,
     join_ranges,
-    reduce_range,
     pack_keys,
+    reduce_range,
     split_into_ranges,
 )
 from distboost.numerics.elementary import log1p
-from distboost.numerics.exact_sums import SUM_SIZE, add_and_clear, add_sums, to_float
+from distboost.numerics.exact_sums import add_and_clear, add_sums, to_float
 from distboost.numerics.radix_sort import sort_by_upper_half
 from distboost.numerics.sorting import regular_sample, splitters
 from distboost.objectives.base import Formula, is_built_in, labels_of

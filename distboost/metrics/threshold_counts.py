@@ -75,7 +75,9 @@ def join_ranges(ranges: Sequence[ScoreRange]) -> ScoreRange:
     return ScoreRange(np.sum(above, axis=0), np.sum(tied, axis=0), joined)
 
 
-def reduce_range(term: Formula, reduce: Formula, rows: ScoreRange, scale: float, constants: tuple[float, ...]) -> CurvePart:
+def reduce_range(
+    term: Formula, reduce: Formula, rows: ScoreRange, scale: float, constants: tuple[float, ...]
+) -> CurvePart:
     """`reduce(reduced, terms)` for batches of `term(above, step, *constants)`, both tuples of the three totals."""
     part = CurvePart(np.empty(SUM_SIZE, np.int64), np.empty(3, np.int64))
     _range_kernel(term, reduce)(rows, scale, constants, np.empty((3, _STEPS + 1), np.int64), np.empty(_STEPS), part)
@@ -85,7 +87,12 @@ def reduce_range(term: Formula, reduce: Formula, rows: ScoreRange, scale: float,
 @kernel_factory
 def _range_kernel(term: Formula, reduce: Formula) -> Callable[..., None]:
     def run(
-        rows: ScoreRange, scale: float, constants: tuple[float, ...], totals: np.ndarray, terms: np.ndarray, part: CurvePart
+        rows: ScoreRange,
+        scale: float,
+        constants: tuple[float, ...],
+        totals: np.ndarray,
+        terms: np.ndarray,
+        part: CurvePart,
     ) -> None:
         # `totals[:, i]` holds the totals above step i of a batch.
         positive, negative, counts = totals[POSITIVE], totals[NEGATIVE], totals[ROWS]

@@ -12,7 +12,7 @@ from distboost.tree.allreduce import Allreduce, Level
 from distboost.tree.fixed_point import GradientScale
 from distboost.tree.frontier import Capacity, best_splits, init_root, make_frontier, pick_splits_kernel
 from distboost.tree.gain import TreeParams
-from distboost.tree.layout import HistogramLayout, make_layout
+from distboost.tree.layout import HistogramLayout, describe_features, place_features
 from distboost.tree.levels import (
     HistogramBuffers,
     ShardRows,
@@ -60,6 +60,7 @@ class HistogramPlan:
 
     def __init__(self, cuts: Cuts, bundling: Bundling, searchers: int) -> None:
         self._cuts, self._bundling, self._searchers = cuts, bundling, searchers
+        self._features = describe_features(cuts, bundling)
         self.whole_layout = self._lay_out(np.ones(len(cuts.categorical), np.bool_))
 
     def make_searcher(self, position: int, capacity: Capacity) -> SplitSearcher:
@@ -75,7 +76,7 @@ class HistogramPlan:
         return TreeContext(layout, self._cuts, self._bundling, params, request.scale, request.column_key)
 
     def _lay_out(self, in_tree: np.ndarray) -> HistogramLayout:
-        return make_layout(self._cuts, self._bundling, in_tree, self._searchers)
+        return place_features(self._features, self._bundling, in_tree, self._searchers)
 
 
 class TreeBuilder:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distboost.data.binned import BYTE, BYTE_CODES, SPARSE, WIDE, Bundling, Cuts
+from distboost.data.binned import BYTE, BYTE_CODES, SPARSE, Bundling, Cuts
+from distboost.jit import kernel
 
 # How a feature's score is bounded before it is searched: not at all, from its bins, from its bins and the default one
 # that they leave out, or together with its neighbours, if each of them stores a single bin.
@@ -45,29 +46,21 @@ class HistogramLayout(NamedTuple):
 
 
 def make_layout(cuts: Cuts, bundling: Bundling, in_tree: np.ndarray, searchers: int) -> HistogramLayout:
-    varies, radix = bundling.radix > 1, bundling.radix
-    byte, wide, sparse = (varies & (bundling.store == store) for store in (BYTE, WIDE, SPARSE))
-    byte_columns = np.unique(bundling.column[byte & in_tree])
-    wide_features = np.flatnonzero(wide & in_tree)
-    sizes = [np.full(len(byte_columns), BYTE_STRIDE), radix[wide_features], radix[sparse] - 1]
-    starts = np.concatenate([[0], *sizes]).cumsum()
-    wide_end = len(byte_columns) + len(wide_features)
-
-    entries = _describe_features(cuts, bundling)
-    entries["offset"][byte] = BYTE_STRIDE * np.searchsorted(byte_columns, bundling.column[byte])
-    entries["offset"][wide_features] = starts[len(byte_columns) : wide_end]
-    entries["offset"][sparse] = starts[wide_end:-1]
-    order = np.lexsort((-bundling.stride, entries["offset"]))
-    entries = entries[order[(varies & in_tree)[order]]]
-    entries["group"] = _group_sizes(entries["bound"] == SINGLE_BINS)
-
-    slices = starts[np.searchsorted(starts, starts[-1] * np.arange(searchers + 1) // searchers)]
-    columns = (byte_columns.astype(np.uint32), bundling.column[wide_features].astype(np.uint32))
-    wide_offsets = starts[len(byte_columns) : wide_end + 1]
-    return HistogramLayout(in_tree, entries, *columns, wide_offsets, slices, entries["offset"].searchsorted(slices))
+    return place_features(describe_features(cuts, bundling), bundling, in_tree, searchers)
 
 
-def _describe_features(cuts: Cuts, bundling: Bundling) -> np.ndarray:
+def place_features(described: np.ndarray, bundling: Bundling, in_tree: np.ndarray, searchers: int) -> HistogramLayout:
+    """The part of `make_layout` that differs from tree to tree, given `describe_features`."""
+    entries, count = np.empty_like(described), len(described)
+    columns, starts = np.empty(count, np.uint32), np.empty(count + 1, np.int64)
+    slices, first_entries = np.empty(searchers + 1, np.int64), np.empty(searchers + 1, np.int64)
+    placed, byte_end, wide_end = _place(described, bundling, in_tree, entries, columns, starts, slices, first_entries)
+    dense = columns[:byte_end], columns[byte_end:wide_end], starts[byte_end : wide_end + 1]
+    return HistogramLayout(in_tree, entries[:placed], *dense, slices, first_entries)
+
+
+def describe_features(cuts: Cuts, bundling: Bundling) -> np.ndarray:
+    """ENTRY without `offset` and `group`, for each feature that can split, in the order of a histogram."""
     counts, radix, sparse = np.diff(cuts.starts), bundling.radix, bundling.store == SPARSE
     byte = (bundling.store == BYTE) & (radix > 1)
     codes = np.zeros(len(radix), np.int32)
@@ -78,10 +71,45 @@ def _describe_features(cuts: Cuts, bundling: Bundling) -> np.ndarray:
     entries["present"] = counts - (sparse & (bundling.default < counts))
     kinds = [sparse & (stored == 1), cuts.categorical | (stored > radix), sparse]
     entries["bound"] = np.select(kinds, [SINGLE_BINS, UNBOUNDED, WITH_DEFAULT], ALL_STORED)
-    return entries
+    order = np.lexsort((-bundling.stride, bundling.column, bundling.store))
+    return entries[order[radix[order] > 1]]
 
 
-def _group_sizes(single: np.ndarray) -> np.ndarray:
-    positions = np.arange(len(single))
-    ends = np.minimum.accumulate(np.where(single, len(single), positions)[::-1])[::-1]
-    return (ends - positions).clip(1, _GROUP)
+@kernel
+def _place(
+    described: np.ndarray,
+    bundling: Bundling,
+    in_tree: np.ndarray,
+    entries: np.ndarray,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    slices: np.ndarray,
+    first_entries: np.ndarray,
+) -> tuple[int, int, int]:
+    """Returns the number of entries, and where the byte and the wide columns end among `columns` and `starts`."""
+    placed = count = byte_end = wide_end = 0
+    starts[0] = 0
+    for index in range(len(described)):
+        feature = described[index]["feature"]
+        store, column = bundling.store[feature], bundling.column[feature]
+        joins_bundle = store == BYTE and count > 0 and columns[count - 1] == column
+        if store == SPARSE or (in_tree[feature] and not joins_bundle):
+            size = BYTE_STRIDE if store == BYTE else described[index]["stored"]
+            columns[count], starts[count + 1] = column, starts[count] + size
+            count, byte_end, wide_end = count + 1, byte_end + (store == BYTE), wide_end + (store != SPARSE)
+        if in_tree[feature]:
+            entries[placed] = described[index]
+            entries[placed]["offset"] = starts[count - 1]
+            placed += 1
+    singles = 0
+    for index in range(placed - 1, -1, -1):
+        singles = singles + 1 if entries[index]["bound"] == SINGLE_BINS else 0
+        entries[index]["group"] = min(max(singles, 1), _GROUP)
+    edge = first = 0
+    for searcher in range(len(slices)):
+        while starts[edge] < starts[count] * searcher // (len(slices) - 1):
+            edge += 1
+        while first < placed and entries[first]["offset"] < starts[edge]:
+            first += 1
+        slices[searcher], first_entries[searcher] = starts[edge], first
+    return placed, byte_end, wide_end
