@@ -43,11 +43,12 @@ def _cases(workloads, contenders, trial, scale, threads):
 def _train(name, workload, threads, **options):
     library = make_library(name, workload, threads, **options)
     train, test = workload.data.load("train"), workload.data.load("test")
-    library.fit(train.head(WARM_UP_ROWS), test.head(WARM_UP_ROWS), min(workload.rounds, WARM_UP_ROUNDS))
     model = None
 
     def fit():
         nonlocal model
+        # Before every repeat, since workers that stay open keep the bins of their latest run.
+        library.fit(train.head(WARM_UP_ROWS), test.head(WARM_UP_ROWS), min(workload.rounds, WARM_UP_ROUNDS))
         with Meter() as meter:
             model = library.fit(train, test, workload.rounds)
         return meter.measures(library.first_round)
