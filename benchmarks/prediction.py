@@ -9,15 +9,14 @@ import zlib
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 
 from benchmarks.libraries import OURS, make_library
 from benchmarks.measure import Case, typical
 from benchmarks.workloads import TRAINING, training_workloads
 
 _EXPLAINED_WORKLOADS = ("dense", "flights", "leaf-wise")
-_TRAINING_ROWS = 100_000  # enough to fill the trees
-_SPARSE_TRAINING_ROWS = 20_000  # the peers take minutes for more
+# Enough to fill the trees. The peers take minutes to train on more, or on many wide rows.
+_TRAINING_ROWS, _WIDE_TRAINING_ROWS, _WIDE_FEATURES = 50_000, 10_000, 200
 _PREDICTED_ROWS = 500_000
 _SINGLE_ROWS = 2000
 _EXPLAINED_ROWS = {"pred_contribs": 5000, "pred_interactions": 1000}
@@ -62,13 +61,14 @@ def _prepare(contenders, workload, threads):
 def _model_file(contender, workload, threads):
     trainer, name = ("lightgbm", "model.txt") if contender == "lightgbm" else ("xgboost", "model.ubj")
     library = make_library(trainer, workload, threads)
+    training_rows = _WIDE_TRAINING_ROWS if workload.data.features >= _WIDE_FEATURES else _TRAINING_ROWS
 
     def train(folder):
-        rows = workload.data.load("train")
-        rows = rows.head(_SPARSE_TRAINING_ROWS if sparse.issparse(rows.x) else _TRAINING_ROWS)
+        rows = workload.data.load("train").head(training_rows)
         library.train(library.matrix(rows), workload.rounds).save_model(folder / name)
 
-    settings = zlib.crc32(repr((library.params, workload.rounds, _TRAINING_ROWS, _SPARSE_TRAINING_ROWS)).encode())
+    params = make_library(trainer, workload, 1).params  # the threads do not change the size of the trees
+    settings = zlib.crc32(repr((params, workload.rounds, training_rows)).encode())
     return workload.data.cached(f"{trainer}-{settings:08x}", train) / name
 
 
