@@ -1,6 +1,5 @@
 """The `gradient_booster` of a model file: its trees and their rounds, DART's weights, or the linear model."""
 
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -59,8 +58,7 @@ class StoredBooster:
         params: dict[str, str | int] = {"booster": "dart" if "weight_drop" in self._dropout else self.name}
         if self._parallel_trees() != 1:
             params["num_parallel_tree"] = self._parallel_trees()
-        first_trees = islice(self._trees(), 1)
-        if any(count(member(tree, "tree_param", dict), "size_leaf_vector", 1) > 1 for tree in first_trees):
+        if (trees := self._trees()) and count(member(trees[0], "tree_param", dict), "size_leaf_vector", 1) > 1:
             params["multi_strategy"] = "multi_output_tree"
         return params
 
@@ -73,9 +71,12 @@ class StoredBooster:
             raise ModelError(f"it holds {len(documents):,} trees, but 'num_trees' says otherwise")
         model.trees = read_trees(documents, model.schema.feature_count, model.outputs)
         model.tree_outputs = integers(self._content, "tree_info", len(documents)).tolist()
-        for width, output in dict.fromkeys(zip([tree.width for tree in model.trees], model.tree_outputs, strict=True)):
-            if not 0 <= output <= model.outputs - width:
-                raise ModelError(f"a tree adds to output {output}, but the model has {model.outputs}")
+        if wrong := [
+            output
+            for tree, output in zip(model.trees, model.tree_outputs, strict=True)
+            if output and not 0 <= output <= model.outputs - tree.width
+        ]:
+            raise ModelError(f"a tree adds to output {wrong[0]}, but the model has {model.outputs}")
         model.round_ends = self._round_ends(model)
         if self.name == "dart" or "weight_drop" in self._dropout:
             model.tree_weights = floats(self._dropout, "weight_drop", len(documents), finite=True)

@@ -21,6 +21,9 @@ class Ragged:
     values: np.ndarray
     sizes: np.ndarray
 
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.values[self.sizes[:index].sum() :][: self.sizes[index]]
+
     def __iter__(self) -> Iterator[np.ndarray]:
         bounds = starts_of(self.sizes)
         return iter(
@@ -48,6 +51,9 @@ class Columns:
 
     def __len__(self) -> int:
         return self.count
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {key: column[index] for key, column in self.members.items()}
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         rows = zip(*self.members.values(), strict=True) if self.members else [()] * self.count

@@ -30,7 +30,7 @@ class Encoding(NamedTuple):
     """`encode` passes bytes through unchanged. The other fields make a list from its parts."""
 
     encode: Callable[[Any], bytes]
-    encode_items: Callable[[Columns], bytes]
+    encode_items: Callable[[Columns], list[bytes]]  # parts, between which the separator belongs
     list_start: Callable[[int], bytes]
     separator: bytes
     list_end: bytes
@@ -49,14 +49,14 @@ def _encode_json(value: Any) -> bytes:
     return orjson.dumps(value, default=_json_fragment)
 
 
-def _encode_json_items(columns: Columns) -> bytes:
+def _encode_json_items(columns: Columns) -> list[bytes]:
     members = dict(columns.members)
     for key, column in members.items():
         if isinstance(column, Ragged) and not np.isfinite(column.values).all():
             members[key] = list(map(_json_fragment, column))
         elif isinstance(column, Ragged) and not len(column.values):
             members[key] = [()] * len(columns)
-    return orjson.dumps(list(Columns(len(columns), members)), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+    return [orjson.dumps(list(Columns(len(columns), members)), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]]
 
 
 ENCODINGS = {

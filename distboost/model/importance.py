@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from distboost.errors import ModelError, ParameterError
+from distboost.model.joined_trees import JoinedTrees
 from distboost.model.model import Model
 
 IMPORTANCE_TYPES = ("weight", "gain", "cover", "total_gain", "total_cover")
@@ -47,4 +48,7 @@ def split_value_histogram(model: Model, name: str, bins: int | None) -> np.ndarr
 
 
 def _at_splits(model: Model, field: str) -> np.ndarray:
-    return np.concatenate([getattr(tree, field)[tree.left >= 0] for tree in model.trees] or [np.zeros(0, np.int32)])
+    if not model.trees:
+        return np.zeros(0, np.int32)
+    trees = JoinedTrees.of(model.trees)
+    return getattr(trees, field)[trees.left >= 0]

@@ -1,16 +1,18 @@
 """Many trees as one set of arrays, since a numpy call for each tree would cost more than its work."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
 from distboost.data.batch import starts_of
-from distboost.model.columns import Ragged
 from distboost.model.tree import Tree
 
 _PER_NODE = ("left", "feature", "threshold", "default_left", "value", "weight", "gain", "cover")
+_VECTORS = ("value", "weight")
+_FIELDS = tuple(field.name for field in fields(Tree))
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,14 @@ class JoinedTrees:
 
     @staticmethod
     def of(trees: list[Tree]) -> "JoinedTrees":
-        """There must be at least one tree."""
+        """There must be at least one tree. The arrays may be the trees' own, and so must not be changed."""
+        if type(first := trees[0]) is _LazyTree:
+            places = range(first.position, first.position + len(trees))
+            if all(
+                type(t) is _LazyTree and t.joined is first.joined and t.position == p
+                for t, p in zip(trees, places, strict=True)
+            ):
+                return first.joined.between(places.start, places.stop)
 
         def joined(name: str) -> np.ndarray:
             arrays = list(map(attrgetter(name), trees))
@@ -46,13 +55,35 @@ class JoinedTrees:
 
     def trees(self) -> list[Tree]:
         """Views of these arrays. All the trees must have one width."""
-        arrays = [getattr(self, name) for name in _PER_NODE]
-        arrays[4:6] = (array.reshape(len(self.left), -1) for array in arrays[4:6])
-        code_counts = self.sum_by_tree(self.set_sizes)
-        # Each tree's first entry takes the running sum back to zero.
-        starts = np.cumsum(np.insert(self.set_sizes, self.roots, np.append(0, -code_counts[:-1])), dtype=np.int32)
-        categories = Ragged(starts, self.sizes + 1), Ragged(self.categories, code_counts)
-        return list(map(Tree, *(Ragged(array, self.sizes) for array in arrays), *categories))
+        trees: list[Tree] = [object.__new__(_LazyTree) for _ in range(len(self.sizes))]
+        for position, tree in enumerate(trees):
+            vars(tree).update(joined=self, position=position)
+        return trees
+
+    def between(self, first: int, last: int) -> "JoinedTrees":
+        """Views of a range of the trees. All the trees must have one width."""
+        nodes = slice(self._node_bounds[first], self._node_bounds[last])
+        values = slice(nodes.start * self.width, nodes.stop * self.width)
+        arrays = {name: getattr(self, name)[values if name in _VECTORS else nodes] for name in _PER_NODE}
+        return JoinedTrees(
+            sizes=self.sizes[first:last],
+            widths=self.widths[first:last],
+            set_sizes=self.set_sizes[nodes],
+            categories=self.categories[self._category_bounds[first] : self._category_bounds[last]],
+            **arrays,
+        )
+
+    @cached_property
+    def width(self) -> int:
+        return int(self.widths[0])
+
+    @cached_property
+    def _node_bounds(self) -> list[int]:
+        return starts_of(self.sizes).tolist()
+
+    @cached_property
+    def _category_bounds(self) -> list[int]:
+        return starts_of(self.sum_by_tree(self.set_sizes)).tolist()
 
     @cached_property
     def roots(self) -> np.ndarray:
@@ -80,3 +111,31 @@ class JoinedTrees:
         children = self.left[splits] + roots
         parents[children] = parents[children + 1] = splits - roots
         return parents
+
+
+class _LazyTree(Tree):
+    """A tree whose arrays are cut out of the joined ones on first use. Predicting and saving never need them."""
+
+    joined: JoinedTrees
+    position: int
+
+    @property
+    def width(self) -> int:
+        return self.joined.width
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name not in _FIELDS:
+            raise AttributeError(name)
+        own = self.joined.between(self.position, self.position + 1)
+        arrays = {name: getattr(own, name) for name in (*_PER_NODE, "categories")}
+        arrays |= {name: arrays[name].reshape(-1, self.width) for name in _VECTORS}
+        vars(self).update(arrays, category_starts=starts_of(own.set_sizes).astype(np.int32))
+        return vars(self)[name]
+
+    def __new__(cls, **arrays: np.ndarray) -> Any:
+        """`dataclasses.replace` calls the class, and gets a plain tree."""
+        return Tree(**arrays)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the other trees."""
+        return Tree, tuple(getattr(self, name) for name in _FIELDS)

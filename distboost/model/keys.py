@@ -56,8 +56,9 @@ def dense_keys(forest: PackedForest, values: DenseRows, first: int, rows: int, k
                 for position in range(start, end):
                     feature = _feature_at(forest, position)
                     for row in range(height):
-                        cell = cells[uint64(corner + row * row_step + feature * feature_step)]
-                        tile[uint64((feature - low) * LANES + row)] = cell
+                        cell = corner + row * row_step + feature * feature_step
+                        prefetch(address(cells) + 4 * (cell + LANES * row_step))
+                        tile[uint64((feature - low) * LANES + row)] = cells[uint64(cell)]
             for position in range(start, end):
                 feature = _feature_at(forest, position)
                 kind = forest.columns[uint64(position)] - 3 * feature

@@ -7,6 +7,7 @@ import itertools
 import weakref
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ _TREES_PER_CHUNK = 512
 
 def _write_trees(trees: JoinedTrees, first: int, feature_count: str) -> Columns:
     """The trees must have one width. `first` is the position of the first."""
-    count, width, roots = len(trees.sizes), int(trees.widths[0]), trees.roots
+    count, width, roots = len(trees.sizes), trees.width, trees.roots
     leaf = trees.left < 0
     parents = trees.parents()
     pruned = parents < 0
@@ -234,10 +235,11 @@ def encode_trees(trees: list[Tree], file_format: str, feature_count: str) -> lis
         context, chunk = (file_format, first, feature_count), _encoded.get(trees[first])
         if chunk is None or chunk.context != context or chunk.rest != trees[first + 1 : first + 1 + len(chunk.rest)]:
             new = trees[first : first + _TREES_PER_CHUNK]
-            items, position = [], first
-            for _, same_width in itertools.groupby(new, lambda tree: tree.width):
+            items: list[bytes] = []
+            position = first
+            for _, same_width in itertools.groupby(new, attrgetter("width")):
                 columns = _write_trees(JoinedTrees.of(list(same_width)), position, feature_count)
-                items.append(encoding.encode_items(columns))
+                items += encoding.encode_items(columns)
                 position += len(columns)
             chunk = _encoded[new[0]] = _EncodedTrees(
                 context, new[1:], encoding.separator.join([b"", *items] if first else items)

@@ -1,8 +1,7 @@
 """UBJSON, written in the subset that XGBoost reads: big-endian, with every length and count an int64."""
 
-import itertools
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,7 @@ _CONSTANTS = {ord("Z"): None, ord("T"): True, ord("F"): False}
 _ARRAY_MARKERS = {"f4": b"d", "i1": b"i", "u1": b"U", "i2": b"I", "i4": b"l", "i8": b"L"}
 _OBJECT, _OBJECT_END, _LIST, _LIST_END, _STRING, _TYPE, _COUNT = b"{}[]S$#"
 _LENGTH = struct.Struct(">cq")
-# Indexing each element beats slicing a short array, and making a view of a long one beats copying it.
-_SHORT_ARRAY, _LONG_ARRAY = 16, 512
+_LONG_ARRAY = 512  # from this many elements on, copying an array costs more than making a view of it
 _INTEGER_SIZES = np.array([_NUMBERS[marker].size if marker in b"iIlL" else 0 for marker in range(256)])
 
 
@@ -29,7 +27,7 @@ def encode(value: Any) -> bytes:
     if isinstance(value, np.ndarray):
         marker, dtype = _ARRAY_MARKERS[value.dtype.str[1:]], value.dtype.newbyteorder(">")
         if marker in b"iI":  # category names, whose typed arrays XGBoost before 3.0 refuses
-            return list_start(value.size) + _marked(marker, dtype.str, value).tobytes()
+            return list_start(value.size) + _marked(marker, dtype.str, value)
         return b"[$%b#%b%b" % (marker, _length(value.size), value.astype(dtype).tobytes())
     if isinstance(value, dict):
         return b"{%b}" % b"".join([_text(key) + encode(member) for key, member in value.items()])
@@ -40,37 +38,35 @@ def encode(value: Any) -> bytes:
     return value if isinstance(value, bytes) else _items([value])
 
 
-def encode_items(columns: Columns) -> bytes:
-    """The same bytes as `encode` gives for each object in turn. Members are whole numbers, text or wide arrays."""
-    return b"".join(itertools.chain.from_iterable(zip(*_encode_members(columns), strict=True)))
+def encode_items(columns: Columns) -> list[bytes]:
+    """What `encode` gives for each object. Members are whole numbers, text, objects, or arrays that stay typed."""
+    fields: list[Iterable[Any]] = []
+    return list(map(_template(columns, fields).__mod__, zip(*fields, strict=True)))
 
 
-def _encode_members(columns: Columns) -> Iterator[Iterable[Any]]:
-    """Each part of the encoding, for all the objects."""
-    yield [b"{"] * len(columns)
+def _template(columns: Columns, fields: list[Iterable[Any]]) -> bytes:
+    """The bytes that all the objects share. What stands in each "%b" is appended to `fields`."""
+    template = b"{"
     for key, column in columns.members.items():
+        template += _text(key).replace(b"%", b"%%")
         if isinstance(column, Columns):
-            yield [_text(key)] * len(columns)
-            yield from _encode_members(column)
+            template += _template(column, fields)
         elif isinstance(column, Ragged):
             values = column.values
-            yield _after(b"%b[$%b#L" % (_text(key), _ARRAY_MARKERS[values.dtype.str[1:]]), ">i8", column.sizes)
+            template += b"[$%b#L%b" % (_ARRAY_MARKERS[values.dtype.str[1:]], b"%b%b" if len(values) else bytes(8))
             if len(values):
                 bounds = starts_of(column.sizes) * values.itemsize
                 content = values.astype(values.dtype.newbyteorder(">")).view(np.uint8).data
                 is_long = len(values) >= _LONG_ARRAY * len(columns)
-                yield slices(content if is_long else bytes(content), bounds[:-1], bounds[1:])
+                fields.append(column.sizes.astype(">i8").view("V8").tolist())
+                fields.append(slices(content if is_long else bytes(content), bounds[:-1], bounds[1:]))
         elif isinstance(column[0], str):
-            encoded = {text: _text(key) + encode(text) for text in set(column)}
-            yield map(encoded.__getitem__, column)
+            template += b"%b"
+            fields.append(map({text: encode(text) for text in set(column)}.__getitem__, column))
         else:
-            yield _after(_text(key) + b"l", ">i4", column)
-    yield [b"}"] * len(columns)
-
-
-def _after(prefix: bytes, dtype: str, numbers: list[Any] | np.ndarray) -> list[bytes]:
-    marked = _marked(prefix, dtype, numbers)
-    return marked.view(f"V{marked.itemsize}").tolist()
+            template += b"l%b"
+            fields.append(np.array(column, ">i4").view("V4").tolist())
+    return template + b"}"
 
 
 def list_start(count: int) -> bytes:
@@ -80,13 +76,13 @@ def list_start(count: int) -> bytes:
 def _items(items: list[Any]) -> bytes:
     if not items or not isinstance(items[0], int | float):
         return b"".join([encode(item) for item in items])
-    return (_marked(b"d", ">f4", items) if isinstance(items[0], float) else _marked(b"l", ">i4", items)).tobytes()
+    return _marked(b"d", ">f4", items) if isinstance(items[0], float) else _marked(b"l", ">i4", items)
 
 
-def _marked(marker: bytes, dtype: str, items: list[Any] | np.ndarray) -> np.ndarray:
-    marked = np.empty(len(items), [("marker", f"S{len(marker)}"), ("number", dtype)])
+def _marked(marker: bytes, dtype: str, items: list[Any] | np.ndarray) -> bytes:
+    marked = np.empty(len(items), [("marker", "S1"), ("number", dtype)])
     marked["marker"], marked["number"] = marker, items
-    return marked
+    return marked.tobytes()
 
 
 def _text(text: str) -> bytes:
@@ -258,13 +254,14 @@ class _ColumnReader:
         return self.objects(like) if isinstance(like, dict) else self._integers()
 
     def _joined(self, starts: np.ndarray, ends: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """A native copy of these arrays. Each way is the quickest for their length."""
+        """A native copy of these arrays. Short ones are copied in one call, each with the length of the longest."""
         native, sizes = dtype.newbyteorder("="), (ends - starts) // dtype.itemsize
-        if sizes.mean() < _SHORT_ARRAY:
-            places = np.repeat(starts - starts_of(sizes)[:-1] * dtype.itemsize, sizes)
-            return self._at(places + np.arange(len(places)) * dtype.itemsize, dtype.str).astype(native)
-        if sizes.mean() < _LONG_ARRAY:
-            return np.frombuffer(b"".join(slices(self._data, starts, ends)), dtype).astype(native)
+        if not (longest := int(sizes.max())):
+            return np.empty(0, native)
+        if longest < _LONG_ARRAY and starts[-1] + longest * dtype.itemsize <= len(self._data):
+            padded = self._at(starts, f"V{longest * dtype.itemsize}").view(dtype)
+            in_array = np.arange(longest, dtype=np.int16) < sizes.astype(np.int16)[:, None]
+            return padded[in_array.ravel()].astype(native, copy=False)
         arrays = [np.frombuffer(each, dtype) for each in slices(memoryview(self._data), starts, ends)]
         return np.concatenate(arrays, dtype=native)
 

@@ -87,7 +87,7 @@ def _recoded(trees: list[Tree], tables: dict[int, np.ndarray], *, missing_left: 
         return []
     joined = JoinedTrees.of(trees)
     splits = np.flatnonzero(joined.set_sizes)
-    features, sizes, categories = joined.feature[splits], joined.set_sizes[splits], joined.categories
+    features, sizes, categories = joined.feature[splits], joined.set_sizes[splits], joined.categories.copy()
     if missing_left and not joined.default_left[splits[np.isin(features, list(tables))]].all():
         raise ModelError("a split of a value-coded feature sends missing values right")
     for feature, table in tables.items():
@@ -99,5 +99,7 @@ def _recoded(trees: list[Tree], tables: dict[int, np.ndarray], *, missing_left: 
         if (np.diff(table[table >= 0]) < 0).any():  # numbers that a later run added need not ascend
             recoded = recoded[np.lexsort((recoded, np.repeat(sets, sizes[sets])))]
         categories[entries] = recoded
+    if (joined.widths == joined.width).all():
+        return replace(joined, categories=categories).trees()
     by_tree = Ragged(categories, joined.sum_by_tree(joined.set_sizes))
     return [replace(tree, categories=codes) for tree, codes in zip(trees, by_tree, strict=True)]

@@ -1,7 +1,9 @@
 """Model files: XGBoost's are read, ours are read by XGBoost, and both have one canonical form."""
 
 import dataclasses
+import itertools
 import json
+import pickle
 import warnings
 
 import numpy as np
@@ -225,3 +227,16 @@ def test_a_growing_model_encodes_each_tree_once(kind):
     for version in (model, model.select_rounds(range(3)), model.select_rounds(range(3, 6)), swapped, model):
         uncached = dataclasses.replace(version, trees=[dataclasses.replace(tree) for tree in version.trees])
         assert dumps(version, kind) == dumps(uncached, kind)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_loaded_trees_can_be_sliced_changed_and_pickled_one_by_one(width):
+    rng = np.random.default_rng(0)
+    model = model_of([random_tree(rng, 3, splits, width, 0.5) for splits in (4, 0, 900, 7, 2)], 3, width)
+    loaded = loads(dumps(model, "ubj"))
+    for rounds in (range(1, 4), range(0, 5, 2), range(4, 5)):
+        assert dumps(loaded.select_rounds(rounds), "ubj") == dumps(model.select_rounds(rounds), "ubj")
+    assert len(pickle.dumps(loaded.trees[3])) < 3000
+    copies = [pickle.loads(pickle.dumps(loaded.trees[3])), dataclasses.replace(loaded.trees[3])]
+    for copy, (field, array) in itertools.product(copies, vars(model.trees[3]).items()):
+        np.testing.assert_array_equal(getattr(copy, field), array, strict=True)
