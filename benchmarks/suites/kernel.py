@@ -31,7 +31,7 @@ def _measure(data, every, packed):
     from distboost.distributed.memory import MemoryBudget
     from distboost.jit import kernel
     from distboost.numerics.intrinsics import aligned_zeros
-    from distboost.tree.histogram import SCRATCH_WORDS, build_histogram
+    from distboost.tree.histogram import SCRATCH_WORDS, HistogramPart, build_histogram
     from distboost.tree.layout import make_layout
     from distboost.tree.occupancy import histogram_rows
 
@@ -48,7 +48,18 @@ def _measure(data, every, packed):
     size, scratch = int(layout.slices[-1]), aligned_zeros((SCRATCH_WORDS,), np.int64)
     histogram = aligned_zeros((histogram_rows(size), 2), np.int64)
     build = partial(
-        kernel(build_histogram), bins, layout, 0, size, rows, pairs, units, packed, scratch, histogram, True
+        kernel(build_histogram),
+        bins,
+        bundling,
+        layout,
+        HistogramPart(0, size, 0),
+        rows,
+        pairs,
+        units,
+        packed,
+        scratch,
+        histogram,
+        True,
     )
     seconds = _best(build) / (len(rows) * len(layout.byte_columns))
     cycle = _best(partial(kernel(_multiply), 3, _MULTIPLICATIONS)) / (_MULTIPLICATIONS * _MULTIPLY_CYCLES)

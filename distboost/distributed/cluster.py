@@ -29,7 +29,7 @@ Args = ParamSpec("Args")
 log = logging.getLogger("distboost")
 
 _SHARD_COST = 150_000  # one more shard costs a round as much time in Python as growing a tree on this many cells
-_FEW_ROWS, _FEW_CELLS = 20_000, 2_000_000
+_FEW_ROWS, _FEW_CELLS, _FEW_WIDE_ROWS = 20_000, 2_000_000, 8000
 _TREE_THREAD_CELLS = 1_500_000  # with more for each thread, dividing the rows is as quick
 _MOST_LOSSES_IN_A_ROW = 10
 _PROGRESS_SECONDS = 5
@@ -92,7 +92,8 @@ class Cluster:
         searched = dataset.schema.feature_count * min(dataset.rows, 256) * min(dataset.rows // 8, 64)
         worthwhile = max(1, math.isqrt((dataset.entries + searched) // _SHARD_COST))
         # Threads can still divide one shard's columns among them, which is quicker for few rows.
-        few_rows = dataset.rows <= _FEW_ROWS and dataset.entries <= _FEW_CELLS and not dataset.sparse
+        most_rows = _FEW_ROWS if dataset.entries <= _FEW_CELLS else _FEW_WIDE_ROWS
+        few_rows = dataset.rows <= most_rows and not dataset.sparse
         # Or they each grow whole trees, and never wait for each other.
         busy_threads = independent_trees / math.ceil(independent_trees / threads)
         by_tree = busy_threads > 0.8 * min(threads, worthwhile) and dataset.entries <= threads * _TREE_THREAD_CELLS

@@ -120,7 +120,7 @@ class TreeBuilder:
         self.shards = [rows_of(each, outputs, self.config.capacity, self._place) for each in inputs]
 
     def grow_on_thread(self, barrier: np.ndarray, thread: int) -> None:
-        self._init_root(thread)
+        self.init_root(thread)
         (buffers, tree), entry = self.view_of(thread), self.team.first + thread
         (rows,) = self.shards[thread].scan()
         grow_tree(entry, buffers, barrier, self.frontiers[thread], self.searchers[thread], rows, tree)
@@ -134,7 +134,7 @@ class TreeBuilder:
         def build(thread: int) -> None:
             frontier = self.frontiers[thread]
             if picked is None:
-                self._init_root(thread)
+                self.init_root(thread)
             else:
                 pick_splits_kernel(frontier, picked, self.tree.params, self.tree.scale.units)
             for rows in self.shards[thread].scan():
@@ -161,6 +161,6 @@ class TreeBuilder:
     def _jobs(self) -> int:
         return int(self.frontiers[0].state["jobs"][0])
 
-    def _init_root(self, thread: int) -> None:
+    def init_root(self, thread: int) -> None:
         init_root(self.frontiers[thread])
         self.shards[thread].init_root(self.request.row_sample)

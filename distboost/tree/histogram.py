@@ -8,15 +8,25 @@ Where a run makes many updates for each bin, packed amounts are summed in the sc
 makes few, the lines that they reach are marked one by one, and otherwise all are.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from distboost.data.binned import BYTE_CODES, BinnedRows
+from distboost.data.binned import BYTE_CODES, BinnedRows, Bundling
 from distboost.jit import device_function, formula, signed
 from distboost.numerics.exact_sums import add_packed
-from distboost.numerics.intrinsics import address, load_byte, load_uint16, load_uint32, store_uint32
+from distboost.numerics.intrinsics import (
+    add_to_bin,
+    address,
+    load_byte,
+    load_pair,
+    load_uint16,
+    load_uint32,
+    store_uint32,
+)
 from distboost.tree.fixed_point import PACKED_RUN
 from distboost.tree.layout import BYTE_STRIDE, HistogramLayout
-from distboost.tree.occupancy import BIN_BYTES, clear_histogram, mark_bin, mark_bins, mark_lines, marks_of
+from distboost.tree.occupancy import BIN_BYTES, WORD_BINS, clear_histogram, mark_bin, mark_bins, mark_lines, marks_of
 from distboost.tree.row_loops import (
     AHEAD,
     PACKED_STRIDE,
@@ -29,7 +39,9 @@ from distboost.tree.row_loops import (
 
 _PANEL = 64  # byte columns in one pass: a cache line of a row, and histograms that fit the second-level cache
 _PACKED_BINS = 2**15  # likewise
+_CACHED_BINS = 2**16  # in a larger store, each update waits for memory unless they come column by column
 _LEAST_PACKED_UPDATES = 2  # for each bin. With fewer, unpacking the sums costs more than packing saves
+_COLUMN_RUN = 512  # entries whose amounts fit the first-level cache
 _MOST_MARKED_ROWS = 96  # with more, nearly all the lines of a byte column are occupied
 
 # The parts of a thread's scratch: packed sums, a run's amounts as words and as pairs, and its rows.
@@ -37,12 +49,20 @@ _WORDS, _PAIRS, _ROWS = (_PACKED_BINS + words * (PACKED_RUN + 1) for words in (0
 SCRATCH_WORDS = _ROWS + PACKED_RUN + 1
 
 
+class HistogramPart(NamedTuple):
+    """The columns from bin `first` to `last`, and perhaps the other sparse ones if there is one among them."""
+
+    first: int
+    last: int
+    origin: int  # the bin that the histogram's array starts with, a multiple of WORD_BINS
+
+
 @device_function
 def build_histogram(
     bins: BinnedRows,
+    bundling: Bundling,
     layout: HistogramLayout,
-    first: int,
-    last: int,
+    part: HistogramPart,
     rows: np.ndarray,
     pairs: np.ndarray,
     units: np.ndarray,
@@ -53,12 +73,11 @@ def build_histogram(
 ) -> tuple[int, int]:
     """Add to the histogram of one output, which is first cleared if `clear`, and return the sums over the rows.
 
-    The columns from bin `first` to `last` are built, and perhaps others. `scratch` is int64[SCRATCH_WORDS], zero at
-    first.
+    `scratch` is int64[SCRATCH_WORDS], zero at first.
     """
     if clear:
         clear_histogram(histogram)
-    bytes_in_use, offsets = len(layout.byte_columns), layout.wide_offsets
+    (first, last, origin), bytes_in_use, offsets = part, len(layout.byte_columns), layout.wide_offsets
     byte_first, byte_last = min(first // BYTE_STRIDE, bytes_in_use), min(last // BYTE_STRIDE, bytes_in_use)
     wide_first = wide_last = 0
     for column in range(len(offsets) - 1):
@@ -69,6 +88,10 @@ def build_histogram(
     row_entries = len(bins.row_bins) / max(len(bins.row_starts), 1)
 
     scales, total_g, total_h = (1.0 / units[0], 1.0 / units[1]), 0, 0
+    if sparse_bins > _CACHED_BINS and len(rows) == len(bins.row_starts) - 1 and len(bins.column_starts):
+        own = HistogramPart(max(first, sparse_first), last, origin)
+        _add_sparse_columns(bins, bundling, layout.entries, own, address(pairs), scales, scratch, histogram)
+        sparse_bins = 0
     for start in range(0, len(rows), PACKED_RUN):
         at, count = address(rows) + 4 * start, min(PACKED_RUN, len(rows) - start)
         if start + count + AHEAD > len(rows):
@@ -90,13 +113,15 @@ def build_histogram(
                 layout.byte_columns[column : min(column + _PANEL, byte_last)],
                 packed if packs_bytes else paired,
             )
-            _add_bytes(run, len(rows), bins.byte_rows, panel, BYTE_STRIDE * column, scratch, histogram)
+            _add_bytes(run, len(rows), bins.byte_rows, panel, BYTE_STRIDE * column - origin, scratch, histogram)
         if wide_bins:
             run = packed if packs_wide else paired
-            _add_wide(run, len(rows), bins.wide_rows, wide_columns, offsets[wide_first:], scratch, histogram)
+            _add_wide(run, len(rows), bins.wide_rows, wide_columns, offsets[wide_first:], origin, scratch, histogram)
         if sparse_bins:
             run, are_few = packed if packs_sparse else paired, 2 * len(rows) * row_entries < sparse_bins
-            _add_sparse(run, are_few, bins.row_starts, bins.row_bins, sparse_first, sparse_bins, scratch, histogram)
+            _add_sparse(
+                run, are_few, bins.row_starts, bins.row_bins, sparse_first - origin, sparse_bins, scratch, histogram
+            )
     return total_g, total_h
 
 
@@ -137,15 +162,16 @@ def _add_wide(
     rows: np.ndarray,
     columns: np.ndarray,
     offsets: np.ndarray,
+    origin: int,
     scratch: np.ndarray,
     histogram: np.ndarray,
 ) -> None:
-    target = address(scratch) - 8 * offsets[0] if run.is_packed else address(histogram)
+    target = address(scratch) - 8 * offsets[0] if run.is_packed else address(histogram) - BIN_BYTES * origin
     add_wide_rows(run, address(rows), rows.strides[0], address(columns), len(columns), address(offsets), target)
     if run.is_packed:
-        _unpack(scratch, 0, offsets[len(columns)] - offsets[0], histogram, offsets[0])
+        _unpack(scratch, 0, offsets[len(columns)] - offsets[0], histogram, offsets[0] - origin)
     for i in range(len(columns)):
-        first, last, codes = offsets[i], offsets[i + 1], address(rows) + 2 * signed(columns[i])
+        first, last, codes = offsets[i] - origin, offsets[i + 1] - origin, address(rows) + 2 * signed(columns[i])
         if 2 * node_rows < last - first:
             for at in range(0, 4 * run.size, 4):
                 mark_bin(marks_of(histogram), first + load_uint16(codes + load_uint32(run.rows + at) * rows.strides[0]))
@@ -175,6 +201,35 @@ def _add_sparse(
                 mark_bin(marks_of(histogram), first + entries[entry])
     else:
         mark_bins(marks_of(histogram), first, first + count)
+
+
+@device_function
+def _add_sparse_columns(
+    bins: BinnedRows,
+    bundling: Bundling,
+    entries: np.ndarray,
+    part: HistogramPart,
+    pairs: int,
+    scales: tuple[float, float],
+    scratch: np.ndarray,
+    histogram: np.ndarray,
+) -> None:
+    """For all the rows of a page."""
+    amounts = address(scratch) + 8 * _PAIRS
+    for position in range(np.uint64(len(entries))):
+        offset, feature = entries[position]["offset"], np.uint32(entries[position]["feature"])
+        if not part.first <= offset < part.last:
+            continue
+        column, default = bundling.column[feature], signed(bundling.default[feature])
+        target, end = address(histogram) + BIN_BYTES * (offset - part.origin), bins.column_starts[column + 1]
+        for start in range(bins.column_starts[column], end, _COLUMN_RUN):
+            count = min(_COLUMN_RUN, end - start)
+            gather_amounts(address(bins.column_rows) + 4 * start, count, pairs, scales, 0, amounts)
+            for i in range(count):
+                found = load_uint16(address(bins.column_bins) + 2 * (start + i))
+                add_to_bin(target, found - (found > default), load_pair(amounts + BIN_BYTES * i))
+    # Whole words, since the children are built by row, and may mark lines just outside the part.
+    mark_bins(marks_of(histogram), (part.first - part.origin) & -WORD_BINS, -((part.origin - part.last) & -WORD_BINS))
 
 
 @device_function

@@ -23,7 +23,7 @@ from distboost.tree.frontier import (
     codes_start,
     pick_splits,
 )
-from distboost.tree.histogram import SCRATCH_WORDS, build_histogram
+from distboost.tree.histogram import SCRATCH_WORDS, HistogramPart, build_histogram
 from distboost.tree.layout import HistogramLayout
 from distboost.tree.occupancy import histogram_rows
 from distboost.tree.partition import (
@@ -129,9 +129,9 @@ def _add_leaves(
 def _build_level(thread: int, buffers: HistogramBuffers, frontier: Frontier, rows: PageRows, tree: TreeContext) -> None:
     """Partition a page's rows by the last splits, and add them to the histograms of the frontier's jobs."""
     nodes, entry, partition, scale = frontier.nodes, thread % len(buffers.built), rows.partition, tree.scale
-    first, last = 0, tree.layout.slices[len(tree.layout.slices) - 1]
+    part = HistogramPart(0, tree.layout.slices[len(tree.layout.slices) - 1], 0)
     if len(buffers.built) < len(buffers.found):
-        first, last = tree.layout.slices[thread], tree.layout.slices[thread + 1]
+        part = HistogramPart(tree.layout.slices[thread], tree.layout.slices[thread + 1], 0)
     for job in range(frontier.state[0]["jobs"]):
         node = frontier.jobs[job, 0]
         if not has_rows(partition, node):
@@ -141,7 +141,17 @@ def _build_level(thread: int, buffers: HistogramBuffers, frontier: Frontier, row
             pairs, units = rows.gradients[output][2 * rows.start :], scale.units[output]
             scratch, is_first, sums = buffers.scratch[thread], rows.start == 0, buffers.root_sums[entry, output]
             g, h = build_histogram(
-                rows.bins, tree.layout, first, last, own, pairs, units, scale.packed, scratch, histogram, is_first
+                rows.bins,
+                tree.bundling,
+                tree.layout,
+                part,
+                own,
+                pairs,
+                units,
+                scale.packed,
+                scratch,
+                histogram,
+                is_first,
             )
             if node == 0:
                 sums[0], sums[1] = (g, h) if is_first else (sums[0] + g, sums[1] + h)

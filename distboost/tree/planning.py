@@ -13,7 +13,7 @@ from distboost.distributed.shard import TreeInput
 from distboost.distributed.team import Hosts
 from distboost.tree.allreduce import Allreduce, choose_allreduce
 from distboost.tree.builder import GrowerConfig, TreeBuilder
-from distboost.tree.feature_parallel import FeatureParallelBuilder, count_feature_threads
+from distboost.tree.feature_parallel import FeatureParallelBuilder, PanelBuilder, count_feature_threads, suits_panels
 from distboost.tree.frontier import Capacity
 from distboost.tree.gain import TreeParams
 from distboost.tree.layout import HistogramLayout, make_layout
@@ -94,9 +94,12 @@ class Planner:
         layout, nodes = self._layout, min(capacity.nodes // 2, 2 * self.params.max_leaves or capacity.nodes)
         searched = int(layout.slices[-1]) * capacity.outputs * nodes // group.size
         threads = tuple(self.builder.count_threads(room.shards, searched) for room in rooms)
-        may_divide_features = threads == (1,) and not capacity.speculative
-        if may_divide_features and (count := count_feature_threads(layout, self.rows, group.threads)):
-            return (count,), FeatureParallelBuilder
+        if threads == (1,) and not capacity.speculative:
+            count = count_feature_threads(layout, self.rows, group.threads)
+            if suits_panels(layout, self.rows):
+                return (count,), PanelBuilder
+            if count > 1:
+                return (count,), FeatureParallelBuilder
         return threads, self.builder
 
     def _capacity(self, rooms: list[WorkerRoom], built_bytes: int, speculative: bool) -> Capacity:

@@ -141,16 +141,34 @@ def single_bin_fraction(_: Any, at: Any, count: Any, terms: Any) -> Any:
 
 @intrinsic
 def sum_bins(_: Any, at: Any, count: Any) -> Any:
-    """The sums of the gradients and of the hessians in `count` bins."""
+    """The sums of the gradients and of the hessians in `count` bins, and then of those that are positive."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total = cgutils.alloca_once_value(builder, SUMS(None))
-        add = builder.add
-        _for_blocks(builder, *args, lambda low, high: builder.store(add(builder.load(total), add(low, high)), total))
-        sums = builder.load(total)
-        for half in (4, 2):
-            sums = add(*(shuffle(builder, sums, sums, range(start, start + half)) for start in (0, half)))
-        parts = [builder.extract_element(sums, INT32(part)) for part in range(2)]
+        add, totals = builder.add, [cgutils.alloca_once_value(builder, SUMS(None)) for _ in range(2)]
+
+        def body(*halves: Any) -> None:
+            positive = [call_vector(builder, "smax", SUMS, half, SUMS(None)) for half in halves]
+            for total, parts in zip(totals, (halves, positive), strict=True):
+                builder.store(add(builder.load(total), add(*parts)), total)
+
+        _for_blocks(builder, args[0], args[1], body)
+        first, second = map(builder.load, totals)
+        for half in (4, 2):  # pairs of lanes from both at once
+            lanes = [
+                [start + side * 2 * half + lane for side in range(2) for lane in range(half)] for start in (0, half)
+            ]
+            first = second = add(*(shuffle(builder, first, second, each) for each in lanes))
+        parts = [builder.extract_element(first, INT32(part)) for part in range(4)]
         return context.make_tuple(builder, signature.return_type, parts)
 
-    return types.UniTuple(types.int64, 2)(types.int64, types.int64), generate
+    return types.UniTuple(types.int64, 4)(types.int64, types.int64), generate
+
+
+@formula
+def subset_fraction(sums: tuple[int, int, int, int], terms: NodeTerms) -> np.uint64:
+    """The bits of a fraction that no side made of some of these bins can exceed, given their `sum_bins`."""
+    g, _, positive_g, positive_h = sums
+    if positive_h < terms.least:
+        return np.uint64(0)
+    gap = max(positive_g, positive_g - g) + abs(terms.mean) * (positive_h - terms.least + terms.shift)
+    return np.float64((gap * gap + terms.slack) / (terms.shift * (terms.total - terms.shift))).view(np.uint64)

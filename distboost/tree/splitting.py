@@ -51,7 +51,14 @@ from distboost.tree.gain import (
 from distboost.tree.layout import ALL_STORED, SINGLE_BINS, UNBOUNDED, HistogramLayout
 from distboost.tree.occupancy import BIN_BYTES, LINE_BINS, WORD_BINS, expand, list_lines, place_of_bin, sum_and_subtract
 from distboost.tree.sampling import FeatureBuffers, make_feature_buffers, sample_node_features
-from distboost.tree.score_bound import node_terms, score_bound, single_bin_fraction, sum_bins, threshold_fraction
+from distboost.tree.score_bound import (
+    node_terms,
+    score_bound,
+    single_bin_fraction,
+    subset_fraction,
+    sum_bins,
+    threshold_fraction,
+)
 
 # A gain is a difference of scores, and below this share of them it is rounding error.
 _RELATIVE_NOISE = 1e-14
@@ -73,7 +80,7 @@ class SplitSearcher(NamedTuple):
 
     position: int  # among all searchers
     kept: np.ndarray  # int64[slots, outputs, bins of the slice, 2]: compact histograms, kept for subtraction
-    index: np.ndarray  # int64[slots, words of the slice, 2]: of those
+    kept_index: np.ndarray  # int64[slots, words of the slice, 2]: of those
     scratch: np.ndarray  # int64[2, outputs, bins, 2]: all of one column's bins, and of one feature that was in a bundle
     lines: np.ndarray  # uint32[2, lines]: a feature's marked lines, and 0, 1, 2...
     sides: np.ndarray  # int64[outputs, 2, candidates]
@@ -95,7 +102,7 @@ def make_searcher(position: int, cuts: Cuts, slots: int, outputs: int, slice_bin
     return SplitSearcher(
         position,
         kept=aligned_zeros((slots, outputs, words * WORD_BINS + 3 * LINE_BINS, 2), np.int64),
-        index=np.zeros((slots, words + 1, 2), np.int64),
+        kept_index=np.zeros((slots, words + 1, 2), np.int64),
         scratch=aligned_zeros((2, outputs, lines * LINE_BINS, 2), np.int64),
         lines=np.tile(np.arange(lines, dtype=np.uint32), (2, 1)),
         sides=aligned_zeros((outputs, 2, size), np.int64),
@@ -114,10 +121,11 @@ def find_splits(
     nodes, (layout, _, _, params, scale, column_key) = frontier.nodes, tree
     first_word = layout.slices[searcher.position] >> 8
     words = ((layout.slices[searcher.position + 1] + WORD_BINS - 1) >> 8) - first_word
+    first, last = layout.first_entries[searcher.position], layout.first_entries[searcher.position + 1]
     for job in range(frontier.state[0]["jobs"]):
         node, sibling = frontier.jobs[job, 0], frontier.jobs[job, 1]
         slot, other = signed(nodes.info[node]["slot"]), signed(nodes.info[sibling]["slot"]) if sibling >= 0 else -1
-        sum_and_subtract(built, job, first_word, words, searcher.kept, searcher.index, slot, other)
+        sum_and_subtract(built, job, first_word, words, searcher.kept, searcher.kept_index, slot, other)
         for side in range(2 if sibling >= 0 else 1):
             node, split = frontier.jobs[job, side], found[2 * job + side]
             for column in range(left_sums_start(len(scale.units))):
@@ -125,23 +133,30 @@ def find_splits(
             if can_split(nodes, node, params, scale.units):
                 sample_node_features(searcher.features, layout.in_tree, nodes, node, params, column_key)
                 own = other if side else slot
-                index = address(searcher.index[own]) - 16 * first_word  # so that it takes the layout's positions
-                _search_node(searcher, searcher.kept[own], index, nodes.bounds[node], tree, split)
+                index = address(searcher.kept_index[own]) - 16 * first_word  # so that it takes the layout's positions
+                search_node(searcher, searcher.kept[own], index, first, last, nodes.bounds[node], tree, split)
 
 
 @formula
-def _search_node(
-    searcher: SplitSearcher, kept: np.ndarray, index: int, bounds: np.ndarray, tree: TreeContext, split: np.ndarray
+def search_node(
+    searcher: SplitSearcher,
+    kept: np.ndarray,
+    index: int,
+    first: int,
+    last: int,
+    bounds: np.ndarray,
+    tree: TreeContext,
+    split: np.ndarray,
 ) -> None:
+    """Put in `split` any better one that the layout's entries from `first` to `last` have, in a compact histogram."""
     layout, cuts, bundling, params, scale, _ = tree
     sides, scores, units, penalty = searcher.sides, searcher.work[0], scale.units, params.penalty
     parent_score = 0.0
     for output in range(len(units)):
         g, h = split[SUMS + 2 * output] * units[output, 0], split[SUMS + 2 * output + 1] * units[output, 1]
         parent_score += leaf_score(g, h, leaf_weight(g, h, penalty, bounds[output, 0], bounds[output, 1]), penalty)
-    floor, last = gain_floor(scale.least_gain, parent_score), layout.first_entries[searcher.position + 1]
+    floor = gain_floor(scale.least_gain, parent_score)
     entries, bounded, allowed = layout.entries, searcher.bounded, searcher.features.allowed
-    first = layout.first_entries[searcher.position]
     turns = _bound_features(entries, first, last, allowed, address(kept), index, split, units, penalty, bounded)
 
     column, folded = -1, 0  # the bundle that is in the scratch, and how many of its codes are left
@@ -247,13 +262,14 @@ def _bound_features(
             if entry["bound"] == ALL_STORED:
                 missing = 0, 0
             else:
-                stored_g, stored_h = sum_bins(at, end - start)
-                extra = g - stored_g, h - stored_h
-            fraction = np.uint64(0)
-            for with_missing in range(1 + ((missing[0] | missing[1]) != 0)):
-                before = missing if with_missing else (0, 0)
-                fraction = max(fraction, threshold_fraction(at, present, before, extra, terms))
-            score = score_bound(fraction, terms)
+                sums = sum_bins(at, end - start)
+                extra, score = (g - sums[0], h - sums[1]), score_bound(subset_fraction(sums, terms), terms)
+            if score > highest:
+                fraction = np.uint64(0)
+                for with_missing in range(1 + ((missing[0] | missing[1]) != 0)):
+                    before = missing if with_missing else (0, 0)
+                    fraction = max(fraction, threshold_fraction(at, present, before, extra, terms))
+                score = score_bound(fraction, terms)
         bounded[np.uint64(listed)]["score"], bounded[np.uint64(listed)]["entry"] = score, leader
         if highest < score < np.inf:
             best, highest = listed, score
@@ -305,7 +321,7 @@ def _unbundle(codes: np.ndarray, count: int, stride: int, radix: int, bins: np.n
             for code in range(size):
                 add_to_bin(at, code, load_pair(at + BIN_BYTES * (start + code)))
         for digit in range(radix):
-            g, h = sum_bins(at + BIN_BYTES * digit * stride, stride)
+            g, h, _, _ = sum_bins(at + BIN_BYTES * digit * stride, stride)
             _set_bin(address(bins) + output * bins.strides[0], digit, g, h)
 
 

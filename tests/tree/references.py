@@ -38,13 +38,18 @@ def as_matrix(kind, x, **options):
     return db.DMatrix(x, feature_types=["c"] * x.shape[1] if kind == "categories" else None, **options)
 
 
+def bin_matrix(matrix, max_bin):
+    cluster = Cluster(db.Workers("threads", 1, 1))
+    cached = DatasetCache(cluster, True).training_set(matrix, max_bin, None)
+    cached.load(cluster)
+    return cluster.map(cached.shards, lambda shard: shard)[0]
+
+
 @functools.cache
 def binned_rows(kind):
     """A `BinnedShard`, its values, and int[rows, features]: each value's bin by the definition of the cuts."""
-    x, cluster = draw_values(kind), Cluster(db.Workers("threads", 1, 1))
-    cached = DatasetCache(cluster, True).training_set(as_matrix(kind, x), 700 if kind == "wide" else 256, None)
-    cached.load(cluster)
-    (binned,) = cluster.map(cached.shards, lambda shard: shard)
+    x = draw_values(kind)
+    binned = bin_matrix(as_matrix(kind, x), 700 if kind == "wide" else 256)
     assert {"wide": WIDE, "sparse": SPARSE, "mostly zeros": SPARSE}.get(kind, BYTE) in binned.bundling.store
     assert (binned.bundling.stride > 1).any() == (kind in ("bundled", "categories"))
     edges = np.split(binned.cuts.edges, binned.cuts.starts[1:-1])

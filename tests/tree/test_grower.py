@@ -7,7 +7,8 @@ import distboost as db
 from distboost.boosters.exact import ExactBuilder
 from distboost.tree import planning
 from distboost.tree.builder import TreeBuilder
-from distboost.tree.feature_parallel import FeatureParallelBuilder
+from distboost.tree.feature_parallel import FeatureParallelBuilder, PanelBuilder
+from distboost.tree.rounds import RoundBuilder
 from tests.tree.references import tree_predictions
 
 pytestmark = pytest.mark.kernel
@@ -50,3 +51,36 @@ def test_the_tree_is_the_greedy_one(rows, params, threads, limits, path, monkeyp
     model = db.train(ONE_TREE | params, db.DMatrix(x, y), 1, workers=workers)
     assert calls
     np.testing.assert_allclose(model.inplace_predict(x), expected, rtol=1e-5, atol=1e-6)
+
+
+def mixed_columns(rows, dense, sparse):
+    """Columns of every store: continuous, few-valued, a category of many levels, and mostly zeros."""
+    rng = np.random.default_rng(1)
+    x = rng.standard_normal((rows, dense + sparse)).astype(np.float32)
+    x[:, 1:9], x[:, 0] = np.rint(x[:, 1:9]), rng.integers(0, 400, rows)
+    x[:, dense:] *= rng.random((rows, sparse)) < 0.1
+    y = np.sin(x[:, :dense:7]).sum(axis=1) + 3 * x[:, dense::50].sum(axis=1)
+    x[:, ::5][rng.random((rows, len(x[0, ::5]))) < 0.03] = np.nan
+    return db.DMatrix(x, np.stack([y, -y * y], axis=1), feature_types=["c"] + ["q"] * (x.shape[1] - 1))
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"subsample": 0.7, "colsample_bytree": 0.9, "colsample_bynode": 0.5},
+        {"grow_policy": "lossguide", "max_leaves": 20, "max_depth": 0},
+        {"multi_strategy": "multi_output_tree", "max_depth": 4},
+    ],
+    ids=["sampled", "leaf-wise", "vector leaves"],
+)
+@pytest.mark.parametrize(
+    "shape, builder",
+    [((300, 330, 40), PanelBuilder), ((2500, 12, 330), FeatureParallelBuilder)],
+    ids=["panels", "sparse columns"],
+)
+def test_dividing_the_features_gives_the_model_of_dividing_the_rows(shape, builder, params, monkeypatch):
+    matrix, calls = mixed_columns(*shape), count_calls(monkeypatch, builder, "view_of")
+    monkeypatch.setattr(RoundBuilder, "_lone_builders", [])
+    by_feature = db.train(params | {"nthread": 2}, matrix, 2)
+    assert {type(args[0]) for args in calls} == {builder}
+    assert by_feature.save_raw() == db.train(params, matrix, 2, workers=db.Workers("threads", threads=3)).save_raw()

@@ -3,14 +3,15 @@ import itertools
 import numpy as np
 import pytest
 
+import distboost as db
 from distboost.data.binned import BYTE_CODES, SPARSE
 from distboost.jit import kernel
 from distboost.tree.fixed_point import PACKED_RUN
-from distboost.tree.histogram import SCRATCH_WORDS, build_histogram
+from distboost.tree.histogram import _CACHED_BINS, SCRATCH_WORDS, HistogramPart, build_histogram
 from distboost.tree.layout import make_layout
 from distboost.tree.occupancy import LINE_BINS, histogram_rows, mark_all
 from tests.guards import guarded
-from tests.tree.references import KINDS, ROWS, binned_rows, draw_gradients, in_fixed_point, marked_lines
+from tests.tree.references import KINDS, ROWS, bin_matrix, binned_rows, draw_gradients, in_fixed_point, marked_lines
 
 pytestmark = pytest.mark.kernel
 
@@ -39,7 +40,8 @@ def build_all(binned, layout, rows, packed=False, scratch=None, pairs=None):
     histogram = np.zeros((histogram_rows(layout.slices[-1]), 2), np.int64)
     scratch = np.zeros(SCRATCH_WORDS, np.int64) if scratch is None else scratch
     pairs, rows = draw_gradients() if pairs is None else pairs, rows.astype(np.uint32)
-    build(binned.bins, layout, 0, layout.slices[-1], rows, pairs.ravel(), UNITS, packed, scratch, histogram, True)
+    whole = HistogramPart(0, layout.slices[-1], 0)
+    build(binned.bins, binned.bundling, layout, whole, rows, pairs.ravel(), UNITS, packed, scratch, histogram, True)
     return histogram
 
 
@@ -54,12 +56,24 @@ def test_each_bin_of_a_slice_has_the_sums_of_its_rows(kind, rows, packed, every,
     fixed, size = in_fixed_point(pairs[rows], UNITS).reshape(-1, 2), layout.slices[-1]
     assert sorted(layout.entries["feature"]) == np.flatnonzero(in_tree).tolist()
     for searcher in range(searchers):
-        own = layout.slices[searcher : searcher + 2]
+        own = HistogramPart(*layout.slices[searcher : searcher + 2], 0)
         with guarded((histogram_rows(size), 2), np.int64, 77) as histogram, guarded(SCRATCH_WORDS, np.int64) as scratch:
             mark_all(histogram)
             parts = np.split(rows.astype(np.uint32), [len(rows) * 9 // 10])
             sums = [
-                build(binned.bins, layout, *own, part, pairs.ravel(), UNITS, packed, scratch, histogram, clear)
+                build(
+                    binned.bins,
+                    binned.bundling,
+                    layout,
+                    own,
+                    part,
+                    pairs.ravel(),
+                    UNITS,
+                    packed,
+                    scratch,
+                    histogram,
+                    clear,
+                )
                 for part, clear in zip(parts, [True, False], strict=True)
             ]
         assert np.sum(sums, axis=0).tolist() == fixed.sum(axis=0).tolist()
@@ -69,6 +83,18 @@ def test_each_bin_of_a_slice_has_the_sums_of_its_rows(kind, rows, packed, every,
             expected = np.zeros((binned.bundling.radix[entry["feature"]], 2), np.int64)
             np.add.at(expected, bins[rows, entry["feature"]], fixed)
             np.testing.assert_array_equal(found, expected[numbers])
+
+
+def test_all_rows_of_a_large_sparse_store_give_the_sum_of_their_halves():
+    """They are added column by column, and fewer rows row by row."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((ROWS, 270)) * (rng.random((ROWS, 270)) < np.linspace(0.06, 0.15, 270))
+    binned = bin_matrix(db.DMatrix(np.where(rng.random(x.shape) < 0.01, np.nan, x)), 256)
+    layout = make_layout(binned.cuts, binned.bundling, np.ones(270, bool), 1)
+    assert layout.slices[-1] - layout.wide_offsets[-1] > _CACHED_BINS
+    whole, *halves = (build_all(binned, layout, np.arange(*span)) for span in [(ROWS,), (0, ROWS, 2), (1, ROWS, 2)])
+    np.testing.assert_array_equal(whole[: layout.slices[-1]], sum(halves)[: layout.slices[-1]])
+    assert (marked_lines(whole) >= marked_lines(halves[0])).all()
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -4,7 +4,14 @@ import pytest
 from distboost.jit import kernel
 from distboost.numerics.intrinsics import address
 from distboost.tree.gain import Penalty, meets_min_child_weight, unclipped_scores
-from distboost.tree.score_bound import node_terms, score_bound, single_bin_fraction, sum_bins, threshold_fraction
+from distboost.tree.score_bound import (
+    node_terms,
+    score_bound,
+    single_bin_fraction,
+    subset_fraction,
+    sum_bins,
+    threshold_fraction,
+)
 
 pytestmark = pytest.mark.kernel
 
@@ -12,10 +19,17 @@ pytestmark = pytest.mark.kernel
 @kernel
 def bounds(bins, count, units, penalty):
     """Of the thresholds, and of single bins. The bin after the last has the missing values."""
-    g, h = sum_bins(address(bins), count + 1)
+    g, h, _, _ = sum_bins(address(bins), count + 1)
     terms, missing = node_terms(g, h, units[0], units[1], penalty), (bins[count, 0], bins[count, 1])
     thresholds = threshold_fraction(address(bins), count, (0, 0), missing, terms)
     return score_bound(thresholds, terms), score_bound(single_bin_fraction(address(bins), count, terms), terms)
+
+
+@kernel
+def subset_bound(bins, count, units, penalty):
+    g, h, _, _ = sum_bins(address(bins), count + 1)
+    terms = node_terms(g, h, units[0], units[1], penalty)
+    return score_bound(subset_fraction(sum_bins(address(bins), count), terms), terms)
 
 
 def best_score(sides, total, units, penalty):
@@ -45,6 +59,8 @@ def test_no_split_scores_above_the_bound_which_is_tight_for_ordinary_sums(spread
         total, below = bins[: count + 1].sum(axis=0), bins[:count].cumsum(axis=0)
         if total[1] == 0:
             continue
+        subsets = [*below, *(rng.random((20, count)) < 0.5) @ bins[:count], (bins[:count, 0] > 0) @ bins[:count]]
+        assert subset_bound(bins, count, units, penalty) >= best_score(subsets, total, units, penalty)
         for sides, bound in zip(
             ([*below, *below + bins[count]], bins[:count]), bounds(bins, count, units, penalty), strict=True
         ):
