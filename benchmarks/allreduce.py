@@ -3,8 +3,9 @@
     python -m benchmarks.allreduce [--hosts 2 4 8 16] [--gigabits 1 25] [--shapes narrow usual] [--workers-per-host 1]
 
 The driver and each worker have a network namespace, and a link that is limited in both directions. They all share this
-machine's cores, so with more workers than cores a round's time holds the sum of their work, not its maximum. Bytes and
-CPU time do not depend on that. Workers busy-wait a little, which counts as their CPU time. All models are compared.
+machine's cores, so with more workers than cores a round's time holds the sum of their work, not its maximum. The
+projection is for hosts with cores of their own: one worker's CPU time, the driver's, the time of the busiest link, and
+50 microseconds a hop. Workers do not busy-wait here, so that their CPU time is all work. All models are compared.
 """
 
 import argparse
@@ -18,10 +19,12 @@ import numpy as np
 import distboost as db
 from benchmarks.generators import continuous
 from benchmarks.hosts import Host, isolate, make_bridge
-from distboost_actors import processes
+from distboost.tree import rehearsal
+from distboost_actors import processes, remote_worker
 
 WAYS = ("driver", "reduce_scatter")
 _LEAST_ROUNDS, _LEAST_SECONDS = 3, 0.3
+_HOP_SECONDS = 50e-6
 
 
 class Shape(NamedTuple):
@@ -78,6 +81,10 @@ def place_workers(hosts, per_host):
     processes.ProcessLauncher = Launcher
 
 
+def stop_busy_waiting(worker):
+    remote_worker._SPIN_SECONDS = 0
+
+
 def make_matrix(rows, shape):
     rng = np.random.default_rng(0)
     x, (score,) = continuous(rng, rows, 28, 1)
@@ -99,17 +106,24 @@ def compare(workers, matrix, shape):
     return summary["allreduce"], measured
 
 
-def print_rows(title, count, auto, measured):
+def print_rows(name, hosts, gigabits, workers, auto, measured):
     for way, rounds in measured.items():
+        # All exchanges but one are for a level.
+        hops = 2 * rounds.calls + (rounds.calls - 1) * (way == "reduce_scatter")
+        sending = 8 * (rounds.driver_bytes + rounds.peer_bytes / hosts) / (gigabits * 1e9)
+        projected = rounds.worker_seconds + rounds.driver_ms / 1e3 + sending + hops * _HOP_SECONDS
         cells = [
-            *title,
+            name,
+            hosts,
+            f"{gigabits:g}",
             way + " (auto)" * (way == auto),
-            f"{statistics.median(rounds.seconds) * 1e3:.2f}",
+            f"{statistics.median(rounds.seconds) * 1e3:.1f}",
+            f"{projected * 1e3:.1f}",
             f"{rounds.calls:.0f}",
             f"{rounds.driver_ms:.2f}",
             f"{rounds.worker_seconds * 1e3:.2f}",
             f"{rounds.driver_bytes / 1e3:,.0f}",
-            f"{rounds.peer_bytes / count / 1e3:,.0f}",
+            f"{rounds.peer_bytes / workers / 1e3:,.0f}",
         ]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
@@ -128,17 +142,22 @@ def main():
     place_workers(hosts, options.workers_per_host)
     matrices = {name: make_matrix(options.rows, SHAPES[name]) for name in options.shapes}
     print("All figures are for one round.\n")
-    print("| Shape | Hosts | Gbit/s | Way | ms | Exchanges | Driver's CPU, ms | A worker's CPU, ms ", end="")
-    print("| Through the driver, kB | From a worker to others, kB |\n|---|---:|---:|---|" + "---:|" * 6)
+    print(
+        "| Shape | Hosts | Gbit/s | Way | ms | Projected | Exchanges | Driver's CPU, ms | A worker's CPU, ms ", end=""
+    )
+    print("| Through the driver, kB | From a worker to others, kB |\n|---|---:|---:|---|" + "---:|" * 7)
     for count in options.hosts:
         with db.Workers("processes", count * options.workers_per_host, 1) as workers:
+            with driver.entered():
+                workers.group().call(stop_busy_waiting)
             for name, matrix in matrices.items():
                 for gigabits in sorted(options.gigabits, reverse=True):  # the rows are loaded over the fastest
                     for host in [driver, *hosts[:count]]:
                         host.limit(gigabits)
+                    rehearsal._chosen.clear()  # real links keep their speed
                     with driver.entered():
                         results = compare(workers, matrix, SHAPES[name])
-                    print_rows([name, count, f"{gigabits:g}"], workers.settings.count, *results)
+                    print_rows(name, count, gigabits, workers.settings.count, *results)
 
 
 if __name__ == "__main__":

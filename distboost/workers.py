@@ -53,6 +53,8 @@ class Workers:
     rows until a replacement comes, or first wait `replace_timeout` for that if it is given.
     """
 
+    fits_shards_to_data = False  # whether small data may get fewer shards than there are threads
+
     def __init__(
         self,
         backend: str = "threads",
@@ -88,7 +90,6 @@ class Workers:
         if cache_size is not None and cache_dir is None:
             raise ParameterError("cache_size limits the folder cache_dir, so give that too.")
         self.backend = backend
-        self.fits_shards_to_data = False  # whether small data may get fewer shards than there are threads
         self.max_restarts = None if max_restarts is None else _whole("max_restarts", max_restarts, least=0, most=None)
         self.settings = GroupSettings(
             count=None if count is None else _whole("count", count),

@@ -11,15 +11,16 @@ from benchmarks.workloads import Workload
 
 _WORKLOAD = Workload("200k x 28, depth 6", Data(continuous, 200_000, 28), 12)
 _SETTLING_ROUNDS = 2
+_WAYS = ("shared_memory", "driver", "reduce_scatter")
 
 
 def scaling(scale, threads):
     for count in (2, 4, 8, 16, 32):
-        trial = partial(_measure, _WORKLOAD.scaled(scale), count)
-        yield Case(f"workers-{count}", f"{_WORKLOAD.title}, {count} workers", {"processes": trial})
+        trials = {way: partial(_measure, _WORKLOAD.scaled(scale), count, way) for way in _WAYS}
+        yield Case(f"workers-{count}", f"{_WORKLOAD.title}, {count} workers", trials)
 
 
-def _measure(workload, count):
+def _measure(workload, count, way):
     train, readings = workload.data.load("train"), []
 
     class Reader(distboost.callback.TrainingCallback):
@@ -28,7 +29,7 @@ def _measure(workload, count):
                 readings.append((time.process_time(), *workers.group().traffic()))
             return False
 
-    with distboost.Workers("processes", count, threads=1, start_timeout=600) as workers:
+    with distboost.Workers("processes", count, threads=1, start_timeout=600, allreduce=way) as workers:
         matrix = distboost.DMatrix(train.x, train.y)
         distboost.train(workload.params, matrix, workload.rounds, callbacks=[Reader()], workers=workers)
     rounds = workload.rounds - _SETTLING_ROUNDS

@@ -22,21 +22,12 @@ from distboost.errors import counted
 from distboost.tree.wire import add_words, most_words, pack
 
 _DRIVER = -1
-# From benchmarks/suites/allreduce.py: up to what the driver may receive for a level before it is the slower way.
-_MOST_DRIVER_BYTES = 2**16
 
 
 class Allreduce(enum.Enum):
     SHARED_MEMORY = "shared_memory"
     DRIVER = "driver"
     REDUCE_SCATTER = "reduce_scatter"
-
-
-def choose_allreduce(hosts: int, level_bytes: int) -> Allreduce:
-    """The fastest way, if each host has this many bytes of histograms for an average level."""
-    if hosts == 1:
-        return Allreduce.SHARED_MEMORY
-    return Allreduce.DRIVER if hosts * level_bytes <= _MOST_DRIVER_BYTES else Allreduce.REDUCE_SCATTER
 
 
 def describe_allreduce(way: Allreduce, hosts: Hosts) -> str:

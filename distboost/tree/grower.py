@@ -90,6 +90,8 @@ class Grower:
                 grown = self._grow_whole(_grow_round, (left, eta, backup), follow_up)
             else:
                 grown = self._grow_by_levels(left[: self._config.trees], eta)
+                # A whole round that grew together reaches the margins only when nothing can undo it.
+                backup = backup and not 1 < len(requests) == len(grown)
                 for place, tree in enumerate(grown):
                     picked = self._unsent[place]
                     self._cluster.defer(self._shards, ShardGrower.add_to_margins, place, picked, tree.value, backup)

@@ -11,12 +11,13 @@ from distboost.data.binned import Bundling, Cuts
 from distboost.distributed.budget import LEAST_SLOTS, MOST_BUILT_BYTES, MOST_KEPT_BYTES, budget_of
 from distboost.distributed.shard import TreeInput
 from distboost.distributed.team import Hosts
-from distboost.tree.allreduce import Allreduce, choose_allreduce
+from distboost.tree.allreduce import Allreduce
 from distboost.tree.builder import GrowerConfig, TreeBuilder
 from distboost.tree.feature_parallel import FeatureParallelBuilder, PanelBuilder, count_feature_threads, suits_panels
 from distboost.tree.frontier import Capacity
 from distboost.tree.gain import TreeParams
 from distboost.tree.layout import HistogramLayout, make_layout
+from distboost.tree.rehearsal import choose_allreduce
 from distboost_actors import Group, Worker
 
 _BIN_BYTES = 16
@@ -64,7 +65,7 @@ class Planner:
         capacity = self._capacity(rooms, built, speculative=True)
         alone = paged or (len(hosts) == 1 and not way) or not self.builder.grows_together
         trees = 1 if alone else self._count_together(rooms, capacity)
-        way = way or choose_allreduce(len(hosts), trees * self._level_bytes(capacity))
+        way = way or choose_allreduce(group, hosts, trees, self._level_bytes(capacity))
         whole_trees = way is Allreduce.SHARED_MEMORY and not paged and self._allows_whole_trees(group, rooms)
         if way is Allreduce.DRIVER:
             capacity = capacity._replace(slots=max(capacity.slots // len(rooms), LEAST_SLOTS))
@@ -126,9 +127,9 @@ class Planner:
         return math.ceil(self.trees / math.ceil(self.trees / (1 + max(further, 0))))
 
     def _level_bytes(self, capacity: Capacity) -> int:
-        """The histograms of an average exchange of one tree. Half of its leaves need one."""
+        """What is sent for one tree in an average exchange. Half of its leaves need a histogram, in half the bytes."""
         leaves = max(2, min(2 ** min(self.params.max_depth, 30), self.params.max_leaves or self.rows, self.rows))
-        return int(min(capacity.jobs, leaves / 2 / math.log2(leaves)) * self._histogram_bytes)
+        return int(min(capacity.jobs, leaves / 2 / math.log2(leaves)) * self._histogram_bytes / 2)
 
 
 def _copies(rooms: list[WorkerRoom]) -> int:

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +10,9 @@ import pytest
 
 import distboost as db
 from distboost.distributed import budget
-from distboost.tree import planning
-from distboost.tree.allreduce import Allreduce, choose_allreduce
+from distboost.distributed.team import separate_hosts
+from distboost.tree import planning, rehearsal
+from distboost.tree.allreduce import Allreduce
 from distboost.tree.grower import Grower
 from tests.boosters import features
 from tests.boosters.features import Case
@@ -154,16 +156,32 @@ def test_the_log_names_the_way_once(workers, monkeypatch, caplog):
 
 
 def test_forcing_shared_memory_on_separate_hosts_gets_a_warning(workers, monkeypatch, caplog):
-    use_way("two hosts, driver", workers, monkeypatch)
+    expected = in_one_process("wide"), use_way("two hosts, driver", workers, monkeypatch)
     monkeypatch.setattr(workers, "settings", replace(workers.settings, allreduce="shared_memory"))
-    assert train(CASES["wide"], workers) == (in_one_process("wide"), "driver")
+    assert train(CASES["wide"], workers) == expected
     assert "allreduce=shared_memory needs workers that all share memory" in caplog.text
 
 
-def test_the_driver_sums_only_what_is_small():
-    assert choose_allreduce(1, 10**9) is Allreduce.SHARED_MEMORY
-    assert choose_allreduce(2, 10**4) is Allreduce.DRIVER
-    assert choose_allreduce(2, 10**7) is choose_allreduce(200, 10**4) is Allreduce.REDUCE_SCATTER
+def test_one_host_and_large_histograms_need_no_rehearsal():
+    assert rehearsal.choose_allreduce(None, ((0, 1),), 1, 10**9) is Allreduce.SHARED_MEMORY
+    assert rehearsal.choose_allreduce(None, separate_hosts(2), 1, 10**7) is Allreduce.REDUCE_SCATTER
+    assert rehearsal.choose_allreduce(None, separate_hosts(500), 1, 10**4) is Allreduce.REDUCE_SCATTER
+
+
+@pytest.mark.parametrize(
+    ("slow", "size", "expected"), [("_scatter", 1000, "driver"), ("_send_to_driver", 1001, "reduce_scatter")]
+)
+def test_the_way_with_the_slower_links_is_avoided_and_the_choice_is_kept(slow, size, expected, workers, monkeypatch):
+    group, call = workers.group(), workers.group().call
+
+    def delayed(function, *args):
+        time.sleep(0.1 * (function.__name__ == slow))
+        return call(function, *args)
+
+    monkeypatch.setattr(group, "call", delayed)
+    assert rehearsal.choose_allreduce(group, ((0, 1), (2,)), 1, size).value == expected
+    monkeypatch.setattr(group, "call", None)
+    assert rehearsal.choose_allreduce(group, ((0, 1), (2,)), 1, size).value == expected
 
 
 @pytest.mark.parametrize(
