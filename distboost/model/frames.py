@@ -20,7 +20,7 @@ from distboost.data.decoding.positional import array_markers
 from distboost.data.decoding.roles import UnifiedHeader, assign_roles
 from distboost.data.decoding.values import InvalidCell, to_names, to_numbers
 from distboost.data.schema import Schema
-from distboost.data.sources.header import header_of
+from distboost.data.sources.header import header_of, rows_per_read
 from distboost.data.spec import DataSpec, FileOptions
 from distboost.errors import DataError
 from distboost.model.model import Model
@@ -86,6 +86,7 @@ class FrameReader:
         if plan is None:
             raise NeedsInspection
         self._plan = plan
+        self.batch_rows = rows_per_read(self._features)
 
     def between(self, start: int, stop: int) -> np.ndarray:
         """float32[rows, features], column-major."""

@@ -17,6 +17,7 @@ from distboost.numerics.simd import LANES, transpose_block
 from distboost.numerics.sorting import sort_key
 
 _WORTH_A_TRANSPOSE = 4  # fewer columns among neighbouring features are quicker to copy one by one
+_KEYS_FOR_AN_ENTRY = 12  # so many keys are cleared in the time that it takes to reset one sparse entry
 _FLOATS, _KEYS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(INT32, LANES)
 
 
@@ -102,23 +103,26 @@ def _store_keys(_: Any, values: Any, start: Any, kind: Any, keys: Any, at: Any) 
 
 @device_function
 def sparse_keys(forest: PackedForest, values: SparseRows, first: int, rows: int, keys: np.ndarray) -> None:
-    """Reset the previous block's entries to missing, and set this block's. Blocks must come in order."""
-    if first == 0:
+    """Set all keys to missing, or only the previous block's, and then this block's. Blocks must come in order."""
+    previous_entries = values.starts[first] - values.starts[max(first - forest.block_rows, 0)]
+    if first == 0 or len(forest.columns) * rows < _KEYS_FOR_AN_ENTRY * previous_entries:
         for position, column in enumerate(forest.columns):
-            for row in range(rows):
-                keys[uint64(position * forest.block_rows + row)] = HIGHEST_KEY if column % 3 == MISSING_RIGHT else 0
+            column_keys = keys[position * forest.block_rows :]
+            missing_key = HIGHEST_KEY if column % 3 == MISSING_RIGHT else uint32(0)
+            for key in range(uint64(rows)):
+                column_keys[key] = missing_key
     else:
-        for lane in range(forest.block_rows):
-            row, lane_keys = first - forest.block_rows + lane, keys[lane:]
+        for earlier in range(forest.block_rows):
+            row, lane_keys = first - forest.block_rows + earlier, keys[earlier:]
             for entry in range(uint64(values.starts[row]), uint64(values.starts[row + 1])):
                 _set_keys(forest, values.features[entry], HIGHEST_KEY, uint32(0), uint32(0), lane_keys)
     for lane in range(rows):
         lane_keys = keys[lane:]
         for entry in range(uint64(values.starts[first + lane]), uint64(values.starts[first + lane + 1])):
             value = values.values[entry]
-            key = uint32(sort_key(value))
+            number = uint32(sort_key(value))
             code = uint32(np.int32(value) + 1) if (value >= 0) & (value < CATEGORY_LIMIT) else HIGHEST_KEY
-            _set_keys(forest, values.features[entry], key, key, code, lane_keys)
+            _set_keys(forest, values.features[entry], number, number, code, lane_keys)
 
 
 @formula

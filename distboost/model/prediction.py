@@ -37,9 +37,9 @@ from distboost_actors.thread_pool import ThreadPool
 _PREDICTION_TYPES = ("value", "margin", "leaf", "contribs", "interactions")
 
 _CELLS_AT_ONCE = 1 << 20  # of input or output: bounds the working memory, and the wait for Ctrl-C
-_FEWEST_ROWS_AT_ONCE = 1024
 _WORK_FOR_A_THREAD = 200_000  # rows times trees; less would not pay for starting a thread
 _WORK_OF_EXPLAINING = 50
+_FEATURES_OF_A_TREE = 64  # roughly
 
 
 class PredictionOptions(NamedTuple):
@@ -146,7 +146,7 @@ def predict_data(
 
             with suppress(NeedsInspection):
                 reader = FrameReader(model, data, by_name=by_name, missing=missing)
-                return _predict_rows(model, request, len(data), reader.between)
+                return _predict_rows(model, request, len(data), reader.between, reader.batch_rows)
     if is_instance(data, "scipy.sparse", "spmatrix", "sparray") and data.ndim == 2:
         # A DMatrix is allowed too few columns, as when a LIBSVM file lacks the last feature.
         check_feature_count(data.shape[1], model.schema.feature_count)
@@ -170,10 +170,14 @@ def _is_plain_array(model: Model, data: Any, missing: float | None) -> bool:
 
 
 def _predict_rows(
-    model: Model, request: PredictionOptions, rows: int, between: Callable[[int, int], np.ndarray]
+    model: Model,
+    request: PredictionOptions,
+    rows: int,
+    between: Callable[[int, int], np.ndarray],
+    fewest_rows: int = 1024,
 ) -> np.ndarray:
-    """`between` decodes a range of the rows."""
-    step = max(_CELLS_AT_ONCE // max(model.schema.feature_count, 1), _FEWEST_ROWS_AT_ONCE)
+    """`between` decodes a range of the rows. `fewest_rows` pay for a call of it."""
+    step = max(_CELLS_AT_ONCE // max(model.schema.feature_count, 1), fewest_rows)
     if rows <= step and _thread_count(model, request, rows) == 1:
         return predict_values(model, between(0, rows), None, request)
 
@@ -221,6 +225,9 @@ def _predict_on_threads(
 
 def _thread_count(model: Model, request: PredictionOptions, rows: int) -> int:
     explaining = request.kind in ("contribs", "interactions")
-    work = rows * (len(model.trees) * (_WORK_OF_EXPLAINING if explaining else 1) + model.schema.feature_count // 8)
+    read = model.schema.feature_count
+    if model.trees and not explaining:
+        read = min(read, _FEATURES_OF_A_TREE * len(model.trees))
+    work = rows * (len(model.trees) * (_WORK_OF_EXPLAINING if explaining else 1) + read // 8)
     useful = min(work // _WORK_FOR_A_THREAD, rows)
     return 1 if useful < 2 else min(useful, model.params.nthread if model.params.nthread > 0 else usable_cores())

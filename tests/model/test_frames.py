@@ -149,6 +149,14 @@ def test_results_errors_and_warnings_are_those_of_a_matrix(layout, column):
         assert outcome(predict, frame) == outcome(predict, db.DMatrix(frame))
 
 
+def test_interleaved_columns_of_several_types_in_any_order():
+    types = ["f8"] * 20 + ["i4", "f8", "?", "i4"] * 3 + ["i4"] * 17
+    frame = pd.DataFrame({f"c{at}": np.arange(at, at + 3).astype(kind) for at, kind in enumerate(types)})
+    booster = db.Booster.from_model(model_of([], len(types)))
+    booster.feature_names = list(frame)
+    assert is_shortcut(booster, frame) and is_shortcut(booster, frame[np.roll(list(frame), 3)].copy())
+
+
 def test_a_change_to_the_frame_or_to_the_model_is_noticed():
     booster, frame = booster_of("words").copy(), frame_with("levels")
     assert is_shortcut(booster, frame)

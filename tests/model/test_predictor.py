@@ -119,10 +119,12 @@ def test_a_few_rows_go_down_one_by_one(rows):
     assert steps[0] == rows
 
 
-def test_sparse_rows_get_the_keys_of_dense_ones_in_every_block():
+@pytest.mark.parametrize("present", [1, 0.02])
+def test_sparse_rows_get_the_keys_of_dense_ones_in_every_block(present):
     rng = np.random.default_rng(0)
     forest = packed_forest(model_of([random_tree(rng, FEATURES, 40, categorical=0.3)], FEATURES + 2), 0, 1)
     x = random_rows(rng, 2 * forest.block_rows + 5, FEATURES + 2)
+    x[rng.random(x.shape) > present] = np.nan
 
     def columns(values):
         shape = len(forest.columns) + 2, forest.block_rows
