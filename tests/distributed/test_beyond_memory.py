@@ -10,6 +10,7 @@ import signal
 import tempfile
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 
@@ -22,6 +23,7 @@ from distboost.storage.disk import disk_folder
 from tests.boosters import features
 from tests.boosters.features import CASES, Case
 from tests.samples import base
+from tests.tree.references import as_matrix, draw_values
 
 pytestmark = pytest.mark.skipif(disk_folder() is None, reason="the temporary folder is not on a disk")
 
@@ -66,6 +68,16 @@ def test_every_kind_of_hist_training_gives_the_same_model_from_disk(name, small_
         assert workers.group().call(places) == [({0}, {0})]
     assert model.save_raw() == HIST[name].train(None, 3, evals_result=results[1]).save_raw()
     assert results[0] == results[1]
+
+
+def test_features_without_their_commonest_bin_give_the_same_model_from_disk(small_pages):
+    x = draw_values("mostly zeros")
+    data = as_matrix("mostly zeros", x, label=np.nansum(x.clip(-2, 2), axis=1))
+    with db.Workers(threads=2, max_memory=1) as workers:
+        model = db.train({"max_bin": 700}, data, 3, workers=workers)
+        assert workers.group().call(places) == [({0}, set())]
+        assert workers.datasets[0].bundling.row_entries > 0
+    assert model.save_raw() == db.train({"max_bin": 700}, data, 3).save_raw()
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 
 import distboost as db
 from distboost.data.batch import SparseRows
+from distboost.data.binned import SPARSE
 from distboost.data.binning import evaluation_bundling
 from distboost.distributed.binned_shard import assemble
 from distboost.distributed.memory import MemoryBudget
@@ -24,6 +25,7 @@ def test_shards_assembled_from_pieces_are_those_that_binning_gives(
     monkeypatch.setattr("distboost.distributed.budget._LEAST_PAGE_BYTES", 3000)
     x, schema = assorted(1000, 40, 1)
     cuts, bundling = plan(x, 700, schema, sparse=sparse)
+    assert ((bundling.store == SPARSE) & (bundling.default < np.diff(cuts.starts))).any()
     bundling = bundling if histograms else evaluation_bundling(cuts, bundling)
     layout = {"sparse": sparse, "label": x.T[:2].copy(), "query": np.arange(1000) // 10}
     old = [bin_block(block, cuts, bundling, histograms, old_limit) for block in split(x, [400], 300, **layout)]

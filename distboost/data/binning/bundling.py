@@ -5,12 +5,14 @@ import numpy as np
 from distboost.data.binned import BYTE, BYTE_CODES, SPARSE, WIDE, Bundling, Cuts
 from distboost.data.binning.commonest import Commonest
 
-# A feature is sparse only if it has entries in less than this share of the rows, or else they would take more memory.
+# With entries for more than this share of its cells, the sparse store would take more memory than the dense ones.
 SPARSE_SHARE = 0.2
-# What a row costs a tree, in updates of a byte column: for a wide column, for an entry, and for having a sparse store.
-WIDE_COST, ENTRY_COST, STORE_COST = 2.0, 4.0, 4.0
+# What a row costs a tree, in updates of a byte column: for a wide column, and for having each kind of store at all.
+_WIDE_COST, _SPARSE_STORE_COST, _DENSE_STORE_COST = 2.0, 16.0, 10.0
+# An entry costs less if its feature has so few bins that they stay in the first-level cache.
+_FEW_BINS, _FEW_BINS_ENTRY_COST, _ENTRY_COST = 16, 1.5, 4.0
 # In the same unit but for all rows: how much longer a dense feature takes to search than a sparse one.
-SEARCH_COST = 6000
+_SEARCH_COST = 6000
 
 
 def training_bundling(
@@ -25,14 +27,23 @@ def training_bundling(
     chosen, share = sparse & (present_share < SPARSE_SHARE), present_share  # of the rows that would have an entry
     if commonest is not None:
         share = np.minimum(present_share, 1 - present_share * commonest.share)
-        in_a_byte = np.floor(np.log2(BYTE_CODES) / np.log2(radix.clip(2, BYTE_CODES)))
-        saving = np.where(radix > BYTE_CODES, WIDE_COST, 1 / in_a_byte) + SEARCH_COST / rows - ENTRY_COST * share
-        saves = (radix > 1) & (share < SPARSE_SHARE) & (saving > 0)
-        if chosen.any() or saving[saves].sum() > STORE_COST:
-            chosen |= saves
+        chosen = _choose_sparse(radix, share, rows, chosen)
         valued = np.flatnonzero(chosen & (share < present_share))
         default[valued] = _bins_of(cuts, valued, commonest.value[valued])
     return make_bundling(radix, chosen, default, bundle=True)._replace(row_entries=float(share[chosen].sum()))
+
+
+def _choose_sparse(radix: np.ndarray, share: np.ndarray, rows: int, already: np.ndarray) -> np.ndarray:
+    """The quickest of three: no more features, those that are quicker by themselves, or all."""
+    in_a_byte = np.floor(np.log2(BYTE_CODES) / np.log2(radix.clip(2, BYTE_CODES)))
+    dense_cost = np.where(radix > BYTE_CODES, _WIDE_COST, 1 / in_a_byte) + _SEARCH_COST / rows
+    saving = dense_cost - share * np.where(radix <= _FEW_BINS, _FEW_BINS_ENTRY_COST, _ENTRY_COST)
+    candidates, store_cost = (radix > 1) & ~already, 0.0 if already.any() else _SPARSE_STORE_COST
+    quicker = candidates & (share < SPARSE_SHARE) & (saving > 0)
+    choices = [(0.0, already), (saving[quicker].sum() - store_cost, already | quicker)]
+    if share[candidates].max(initial=0) < 0.5 and share[candidates].sum() < SPARSE_SHARE * len(share):
+        choices.append((saving[candidates].sum() - store_cost + _DENSE_STORE_COST, already | candidates))
+    return max(choices, key=lambda choice: choice[0])[1]
 
 
 def _bins_of(cuts: Cuts, features: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -24,12 +24,20 @@ def is_large(values: np.ndarray) -> np.ndarray:
 def suspect_features(sample: np.ndarray, missing: float | None) -> np.ndarray:
     """The features of which float32 might merge too many values, judging by a sample of rows."""
     sample = sample if missing is None else np.where(sample == missing, 0, sample)
-    magnitude = np.fmax.reduce(np.abs(sample), axis=0, initial=0)
+    magnitude = _magnitude(sample, 0)
     suspect = magnitude == 0
     for feature in np.flatnonzero(magnitude >= _EXACT_INTEGERS):
         if len(large := sample[is_large(sample[:, feature]), feature]):
             suspect[feature] = len(np.unique(large[~_is_date_number(large)].astype(np.float32))) <= _COARSE_STEPS
     return np.flatnonzero(suspect)
+
+
+def _magnitude(values: np.ndarray, axis: int | None) -> np.ndarray:
+    """The largest one that is not NaN, as float64. numpy vectorises each pair of functions only for its own kind."""
+    high, low = (np.fmax, np.fmin) if values.dtype.kind == "f" else (np.maximum, np.minimum)
+    return np.maximum(
+        np.float64(high.reduce(values, axis, initial=0)), -np.float64(low.reduce(values, axis, initial=0))
+    )
 
 
 @dataclass
@@ -53,10 +61,7 @@ class LargeValues:
 
     def add(self, features: np.ndarray | int, values: np.ndarray, missing: float | None) -> None:
         """`features` broadcasts to the shape of `values`."""
-        if (
-            not values.size
-            or -_EXACT_INTEGERS < np.fmin.reduce(values, None) <= np.fmax.reduce(values, None) < _EXACT_INTEGERS
-        ):
+        if _magnitude(values, None) < _EXACT_INTEGERS:
             return
         features = np.broadcast_to(features, values.shape)
         if len(concerned := np.setdiff1d(features[is_large(values)], self.resolved)):

@@ -97,14 +97,14 @@ class NumberScan:
     def _values(
         self, fragment: TabularFragment, *, rounds: bool, batches: int | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Some columns' indices, and their values in a batch as float64[columns, rows]."""
+        """Some columns' indices, and their values in a batch as [columns, rows]."""
         projection = Projection(self.columns, skips_empty_rows=True, rounds=rounds)
         plain = PlainColumns(dict(enumerate(self.columns)))
         for first_row, batch in islice(_numbered(fragment, projection), batches):
             left = np.ones(len(self.columns), bool)
             for indices, values in plain.read(batch):
                 left[indices] = False
-                yield indices, values.astype(np.float64, copy=False)
+                yield indices, values
             with locating_errors(fragment, projection, first_row):
                 for index in np.flatnonzero(left).tolist():
                     name = self.columns[index]

@@ -81,7 +81,7 @@ def test_stores_follow_radix_and_density():
     _, bundling = plan(x, sparse=True)
     assert bundling.store.tolist() == [BYTE, WIDE, BYTE, SPARSE, SPARSE]
     assert bundling.radix.tolist() == [256, 257, 256, 6, 1]
-    assert plan(x)[1].store.tolist() == [BYTE, WIDE, BYTE, SPARSE, BYTE]
+    assert plan(x)[1].store.tolist() == [BYTE, WIDE, BYTE, BYTE, BYTE]
 
 
 @pytest.mark.parametrize("layout", [{}, {"bounds": [7, 900], "order": "F"}, {"bounds": [5000], "sparse": True}])
@@ -89,7 +89,7 @@ def test_a_feature_with_a_common_value_is_sparse_with_that_bin_as_its_default(la
     rng = np.random.default_rng(0)
     x = rng.integers(-5, 60, (20_000, 35)).astype(np.float32)
     common = np.resize(np.float32([0, -5, 59, np.nan, 3]), 35)
-    x = np.where(rng.random(x.shape) < np.resize([0.95, 0.95, 0.95, 0.95, 0.6], 35), common, x)
+    x = np.where(rng.random(x.shape) < np.resize([0.95, 0.95, 0.95, 0.95, 0.3], 35), common, x)
     cuts, bundling = plan(x, **layout)
     assert bundling.store.tolist() == [SPARSE, SPARSE, SPARSE, SPARSE, BYTE] * 7
     assert bundling.default.tolist() == [5, 0, 64, 65, 0] * 7
@@ -97,6 +97,15 @@ def test_a_feature_with_a_common_value_is_sparse_with_that_bin_as_its_default(la
     assert bundling.row_entries == plan(x)[1].row_entries
     assert evaluation_bundling(cuts, bundling).store.tolist() == [BYTE, BYTE, BYTE, SPARSE, BYTE] * 7
     assert SPARSE not in plan(x[:, :3])[1].store, "too few to repay having the store"
+
+
+def test_the_frequent_levels_of_one_hot_columns_are_sparse_too_if_no_dense_store_is_then_needed():
+    rng = np.random.default_rng(0)
+    codes = rng.choice(20, (10_000, 5), p=[0.3] + [0.7 / 19] * 19)
+    x = (codes[:, :, None] == np.arange(20)).reshape(len(codes), -1)
+    assert (plan(x)[1].store == SPARSE).all()
+    stores = plan(np.column_stack([x, rng.random(len(x))]))[1].store
+    assert np.flatnonzero(stores == BYTE).tolist() == [0, 20, 40, 60, 80, 100]
 
 
 def test_rows_are_padded_only_where_it_costs_little():
