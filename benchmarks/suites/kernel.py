@@ -31,7 +31,7 @@ def _measure(data, every, packed):
     from distboost.distributed.memory import MemoryBudget
     from distboost.jit import kernel
     from distboost.numerics.intrinsics import aligned_zeros
-    from distboost.tree.histogram import SCRATCH_WORDS, HistogramPart, build_histogram
+    from distboost.tree.histogram import SCRATCH_WORDS, HistogramPart, RowGradients, build_histogram
     from distboost.tree.layout import make_layout
     from distboost.tree.occupancy import histogram_rows
 
@@ -44,7 +44,8 @@ def _measure(data, every, packed):
 
     rng = np.random.default_rng(0)
     rows = np.flatnonzero(rng.integers(every, size=data.rows) == 0).astype(np.uint32)
-    pairs, units = rng.random(2 * data.rows, np.float32), np.full(2, 2.0**-19)
+    pairs = rng.random(2 * data.rows, np.float32)
+    gradients = RowGradients(pairs.ctypes.data, False, (2.0**19, 2.0**19), packed)
     size, scratch = int(layout.slices[-1]), aligned_zeros((SCRATCH_WORDS,), np.int64)
     histogram = aligned_zeros((histogram_rows(size), 2), np.int64)
     build = partial(
@@ -54,9 +55,7 @@ def _measure(data, every, packed):
         layout,
         HistogramPart(0, size, 0),
         rows,
-        pairs,
-        units,
-        packed,
+        gradients,
         scratch,
         histogram,
         True,

@@ -15,14 +15,13 @@ from distboost.tree.gain import TreeParams
 from distboost.tree.layout import HistogramLayout, describe_features, place_features
 from distboost.tree.levels import (
     HistogramBuffers,
-    ShardRows,
     build_level_kernel,
     grow_tree,
     make_buffers,
-    rows_of,
     search_level_kernel,
 )
 from distboost.tree.sampling import RowSample, sample_tree_features
+from distboost.tree.shard_rows import DistinctRows, ShardRows, rows_of
 from distboost.tree.splitting import SplitSearcher, TreeContext, make_searcher
 from distboost_actors import Worker
 
@@ -95,7 +94,7 @@ class TreeBuilder:
         self.worker, self.config, self.cuts, self.bundling = worker, config, binned.cuts, binned.bundling
         self.team = team = team or Team(worker, config.hosts, config.threads)
         self.threads, self.barrier, self._place = team.threads, team.barrier, place
-        self.shards: list[ShardRows] = []
+        self.shards: list[ShardRows | DistinctRows] = []
         self.plan = plan = HistogramPlan(self.cuts, self.bundling, config.searchers)
         self.whole_layout, capacity = plan.whole_layout, config.capacity
         self.frontiers = [make_frontier(capacity) for _ in self.threads]
@@ -163,4 +162,4 @@ class TreeBuilder:
 
     def init_root(self, thread: int) -> None:
         init_root(self.frontiers[thread])
-        self.shards[thread].init_root(self.request.row_sample)
+        self.shards[thread].init_root(self.request.row_sample, self.request.scale)

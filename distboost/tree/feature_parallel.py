@@ -14,10 +14,11 @@ from distboost.tree.builder import GrowerConfig, TreeBuilder
 from distboost.tree.frontier import NO_SLOT, SUMS, Frontier, Nodes, can_split, left_sums_start, pick_splits
 from distboost.tree.histogram import HistogramPart, build_histogram
 from distboost.tree.layout import BYTE_STRIDE, HistogramLayout
-from distboost.tree.levels import HistogramBuffers, PageRows, rows_of
+from distboost.tree.levels import HistogramBuffers
 from distboost.tree.occupancy import WORD_BINS, histogram_rows, sum_and_subtract
 from distboost.tree.partition import has_rows, place_of, split_rows
 from distboost.tree.sampling import sample_node_features
+from distboost.tree.shard_rows import PageRows, gradients_of, rows_of
 from distboost.tree.splitting import SplitSearcher, TreeContext, search_node
 from distboost_actors import Worker
 
@@ -150,8 +151,6 @@ def _build(
     rows: PageRows,
     tree: TreeContext,
 ) -> tuple[int, int]:
-    own, pairs = rows.partition.order[place_of(rows.partition, nodes, node)], rows.gradients[output]
-    units, scratch, histogram = tree.scale.units[output], buffers.scratch[thread], buffers.built[0, 0, output]
-    return build_histogram(
-        rows.bins, tree.bundling, tree.layout, part, own, pairs, units, tree.scale.packed, scratch, histogram, True
-    )
+    own, gradients = rows.partition.order[place_of(rows.partition, nodes, node)], gradients_of(rows, output, tree.scale)
+    scratch, histogram = buffers.scratch[thread], buffers.built[0, 0, output]
+    return build_histogram(rows.bins, tree.bundling, tree.layout, part, own, gradients, scratch, histogram, True)

@@ -1,13 +1,13 @@
 """Building a histogram: summing the gradients of some rows into bins. Most of training is spent here.
 
 A node's rows are taken a run at a time. Their gradients are first gathered and rounded to fixed point, as *amounts*,
-and these are then added to the bins of each store in turn. `pairs` is the flat float32 (gradient, hessian) of every
-row.
+and these are then added to the bins of each store in turn.
 
 Where a run makes many updates for each bin, packed amounts are summed in the scratch and then unpacked. Where a node
 makes few, the lines that they reach are marked one by one, and otherwise all are.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +26,16 @@ from distboost.numerics.intrinsics import (
 )
 from distboost.tree.fixed_point import PACKED_RUN
 from distboost.tree.layout import BYTE_STRIDE, HistogramLayout
-from distboost.tree.occupancy import BIN_BYTES, WORD_BINS, clear_histogram, mark_bin, mark_bins, mark_lines, marks_of
+from distboost.tree.occupancy import (
+    BIN_BYTES,
+    WORD_BINS,
+    clear_histogram,
+    mark_bin,
+    mark_bins,
+    mark_lines,
+    marks_of,
+    set_bin,
+)
 from distboost.tree.row_loops import (
     AHEAD,
     PACKED_STRIDE,
@@ -42,11 +51,21 @@ _PACKED_BINS = 2**15  # likewise
 _CACHED_BINS = 2**16  # in a larger store, each update waits for memory unless they come column by column
 _LEAST_PACKED_UPDATES = 2  # for each bin. With fewer, unpacking the sums costs more than packing saves
 _COLUMN_RUN = 512  # entries whose amounts fit the first-level cache
+_SHORT_ROW_ENTRIES = 10
 _MOST_MARKED_ROWS = 96  # with more, nearly all the lines of a byte column are occupied
 
 # The parts of a thread's scratch: packed sums, a run's amounts as words and as pairs, and its rows.
 _WORDS, _PAIRS, _ROWS = (_PACKED_BINS + words * (PACKED_RUN + 1) for words in (0, 1, 3))
 SCRATCH_WORDS = _ROWS + PACKED_RUN + 1
+
+
+class RowGradients(NamedTuple):
+    """Of one output, for every row of a page."""
+
+    pairs: int  # the address of float32[rows, 2] or, if they are in fixed point already, of int64[rows, 2]
+    is_fixed: bool
+    scales: tuple[float, float]  # one over the units
+    may_pack: bool
 
 
 class HistogramPart(NamedTuple):
@@ -64,9 +83,7 @@ def build_histogram(
     layout: HistogramLayout,
     part: HistogramPart,
     rows: np.ndarray,
-    pairs: np.ndarray,
-    units: np.ndarray,
-    may_pack: bool,
+    gradients: RowGradients,
     scratch: np.ndarray,
     histogram: np.ndarray,
     clear: bool,
@@ -87,10 +104,10 @@ def build_histogram(
     sparse_bins = layout.slices[len(layout.slices) - 1] - sparse_first if last > max(first, sparse_first) else 0
     row_entries = len(bins.row_bins) / max(len(bins.row_starts), 1)
 
-    scales, total_g, total_h = (1.0 / units[0], 1.0 / units[1]), 0, 0
+    (pairs, is_fixed, scales, may_pack), total_g, total_h = gradients, 0, 0
     if sparse_bins > _CACHED_BINS and len(rows) == len(bins.row_starts) - 1 and len(bins.column_starts):
         own = HistogramPart(max(first, sparse_first), last, origin)
-        _add_sparse_columns(bins, bundling, layout.entries, own, address(pairs), scales, scratch, histogram)
+        _add_sparse_columns(bins, bundling, layout.entries, own, pairs, scales, scratch, histogram)
         sparse_bins = 0
     for start in range(0, len(rows), PACKED_RUN):
         at, count = address(rows) + 4 * start, min(PACKED_RUN, len(rows) - start)
@@ -102,10 +119,13 @@ def build_histogram(
         packs_sparse = sparse_bins <= min(worth * row_entries, _PACKED_BINS)
         words, amounts = address(scratch) + 8 * _WORDS, address(scratch) + 8 * _PAIRS
         later = address(rows) + 4 * min(start + count, len(rows) - count)
-        packed = Run(at, count, words, True, later, address(pairs))
-        paired = Run(at, count, amounts, False, later, address(pairs))
+        packed = Run(at, count, words, True, later, pairs)
+        paired = Run(at, count, amounts, False, later, pairs)
         needs_pairs = not (packs_bytes and packs_wide and packs_sparse)
-        g, h = gather_amounts(at, count, address(pairs), scales, words * may_pack, amounts * needs_pairs)
+        if is_fixed:
+            g, h = _gather_fixed(at, count, pairs, amounts)
+        else:
+            g, h = gather_amounts(at, count, pairs, scales, words * may_pack, amounts * needs_pairs)
         total_g, total_h = total_g + g, total_h + h
 
         for column in range(byte_first, byte_last, _PANEL):
@@ -122,6 +142,16 @@ def build_histogram(
             _add_sparse(
                 run, are_few, bins.row_starts, bins.row_bins, sparse_first - origin, sparse_bins, scratch, histogram
             )
+    return total_g, total_h
+
+
+@formula
+def _gather_fixed(rows: int, count: int, pairs: int, amounts: int) -> tuple[int, int]:
+    total_g = total_h = 0
+    for i in range(count):
+        g, h = load_pair(pairs + BIN_BYTES * load_uint32(rows + 4 * i))
+        set_bin(amounts, i, g, h)
+        total_g, total_h = total_g + g, total_h + h
     return total_g, total_h
 
 
@@ -191,7 +221,9 @@ def _add_sparse(
     histogram: np.ndarray,
 ) -> None:
     target = address(scratch) if run.is_packed else address(histogram) + BIN_BYTES * first
-    add_sparse_rows(run, address(starts), address(entries), target)
+    mean = len(entries) / len(starts)
+    least = int(mean + 1.5 * math.sqrt(mean)) if mean < _SHORT_ROW_ENTRIES else 0
+    add_sparse_rows(run, address(starts), address(entries), len(entries), least, target)
     if run.is_packed:
         _unpack(scratch, 0, count, histogram, first)
     if are_few:

@@ -4,16 +4,12 @@ A shard whose bins are in several pages takes a level in one pass: each page in 
 them to the same histograms.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from distboost.data.binned import BinnedRows, Bundling, Cuts
 from distboost.distributed.barrier import barrier_wait
-from distboost.distributed.binned_shard import BinnedShard
-from distboost.distributed.pages import PagedBins
-from distboost.distributed.shard import TreeInput
 from distboost.jit import device_function, kernel, signed
 from distboost.numerics.intrinsics import aligned_zeros
 from distboost.tree.frontier import (
@@ -27,19 +23,12 @@ from distboost.tree.histogram import SCRATCH_WORDS, HistogramPart, build_histogr
 from distboost.tree.layout import HistogramLayout
 from distboost.tree.occupancy import histogram_rows
 from distboost.tree.partition import (
-    Partition,
-    Partitions,
-    add_leaf_values,
     has_rows,
-    init_root_rows,
-    partitions_of,
     place_of,
     split_rows,
 )
-from distboost.tree.sampling import RowSample
+from distboost.tree.shard_rows import PageRows, gradients_of
 from distboost.tree.splitting import SplitSearcher, TreeContext, find_splits
-
-_NO_MASK = np.zeros(0, np.bool_)
 
 
 class HistogramBuffers(NamedTuple):
@@ -66,65 +55,6 @@ def make_buffers(
     )
 
 
-class PageRows(NamedTuple):
-    partition: Partition
-    bins: BinnedRows
-    gradients: np.ndarray  # float32[outputs, 2 * rows of the shard]
-    start: int  # of the page among them
-
-
-class ShardRows(NamedTuple):
-    pages: PagedBins
-    partitions: Partitions
-    gradients: np.ndarray
-    first_row: int
-    eligible: np.ndarray  # a mask, or empty to allow all
-    copy: int  # of the partitions
-
-    def scan(self) -> Iterator[PageRows]:
-        for partition, (page, bins) in zip(self.partitions.of_pages, self.pages.scan(), strict=True):
-            yield PageRows(partition, bins, self.gradients, page.start)
-
-    def init_root(self, sample: RowSample) -> None:
-        start = 0
-        for stop, partition in zip(*self.partitions, strict=True):
-            init_root_rows(partition, stop - start, self.first_row + start, sample, self.eligible[start:stop])
-            start = stop
-
-    def add_leaves(self, frontier: Frontier, values: np.ndarray, binned: BinnedShard, margins: np.ndarray) -> None:
-        """Add the tree that was grown from these rows to the margins of `binned`, which may hold any rows."""
-        grown_here = binned.pages is self.pages
-        partitions = self.partitions if grown_here else partitions_of(binned, len(frontier.nodes.info), self.copy)
-        for partition, (page, bins) in zip(partitions.of_pages, binned.pages.scan(), strict=True):
-            rows = PageRows(partition, bins, self.gradients, page.start)
-            _add_leaves(frontier, values, rows, binned.cuts, binned.bundling, margins, grown_here)
-
-
-def rows_of(tree_input: TreeInput, outputs: slice, capacity: Capacity, copy: int = 0) -> ShardRows:
-    """What a tree for these outputs is grown from. Trees that grow at the same time each need another `copy`."""
-    binned, gradients = tree_input.binned, tree_input.gradients[outputs].reshape(capacity.outputs, -1)
-    eligible = _NO_MASK if tree_input.mask is None else tree_input.mask
-    partitions = partitions_of(binned, capacity.nodes, copy)
-    return ShardRows(binned.pages, partitions, gradients, binned.block.first_row, eligible, copy)
-
-
-@kernel
-def _add_leaves(
-    frontier: Frontier,
-    values: np.ndarray,
-    rows: PageRows,
-    cuts: Cuts,
-    bundling: Bundling,
-    margins: np.ndarray,
-    grown_here: bool,
-) -> None:
-    state, nodes = frontier.state[0], frontier.nodes
-    if not state["out_of_nodes"]:
-        add_leaf_values(
-            rows.partition, nodes, state["nodes"], values, rows.bins, cuts, bundling, margins, rows.start, grown_here
-        )
-
-
 @device_function
 def _build_level(thread: int, buffers: HistogramBuffers, frontier: Frontier, rows: PageRows, tree: TreeContext) -> None:
     """Partition a page's rows by the last splits, and add them to the histograms of the frontier's jobs."""
@@ -138,7 +68,7 @@ def _build_level(thread: int, buffers: HistogramBuffers, frontier: Frontier, row
             split_rows(partition, nodes, signed(nodes.info[node]["parent"]), rows.bins, tree.cuts, tree.bundling)
         for output in range(len(scale.units)):
             own, histogram = partition.order[place_of(partition, nodes, node)], buffers.built[entry, job, output]
-            pairs, units = rows.gradients[output][2 * rows.start :], scale.units[output]
+            gradients = gradients_of(rows, output, scale)
             scratch, is_first, sums = buffers.scratch[thread], rows.start == 0, buffers.root_sums[entry, output]
             g, h = build_histogram(
                 rows.bins,
@@ -146,9 +76,7 @@ def _build_level(thread: int, buffers: HistogramBuffers, frontier: Frontier, row
                 tree.layout,
                 part,
                 own,
-                pairs,
-                units,
-                scale.packed,
+                gradients,
                 scratch,
                 histogram,
                 is_first,

@@ -67,6 +67,12 @@ def _line_store(combine: Any) -> Any:
 store_line, add_line, subtract_line = map(_line_store, (None, ir.IRBuilder.add, ir.IRBuilder.sub))
 
 
+@formula
+def set_bin(histogram: int, position: int, g: int, h: int) -> None:
+    store_word(histogram + BIN_BYTES * position, g)
+    store_word(histogram + BIN_BYTES * position + 8, h)
+
+
 def histogram_rows(bins: int) -> int:
     """The length of an int64[rows, 2] that holds so many bins and their marks."""
     return (bins // (_BLOCK_WORDS * WORD_BINS) + 1) * _BLOCK_ROWS

@@ -68,20 +68,27 @@ def partitions_of(binned: BinnedShard, nodes: int, copy: int = 0) -> Partitions:
 @kernel
 def init_root_rows(partition: Partition, rows: int, first_row: int, sample: RowSample, eligible: np.ndarray) -> None:
     """Give the root the sampled rows, and put the others behind them. `eligible` is a mask, or empty to allow all."""
+    if sample.rate >= 1.0 and len(eligible) == 0:
+        set_root_rows(partition, rows)
+        return
     order, chosen = partition.order[0], partition.order[1]
-    count = rows
-    if sample.rate < 1.0 or len(eligible):
-        for row in range(np.uint64(rows)):
-            chosen[row] = is_sampled(sample, first_row + signed(row))
-        for row in range(np.uint64(len(eligible))):
-            chosen[row] &= eligible[row]
-        count = 0
-        for row in range(np.uint64(rows)):
-            count = _place(order, np.uint32(row), chosen[row], count, rows - 1 - signed(row))
-    else:
-        for row in range(np.uint64(rows)):
-            order[row] = row
+    for row in range(np.uint64(rows)):
+        chosen[row] = is_sampled(sample, first_row + signed(row))
+    for row in range(np.uint64(len(eligible))):
+        chosen[row] &= eligible[row]
+    count = 0
+    for row in range(np.uint64(rows)):
+        count = _place(order, np.uint32(row), chosen[row], count, rows - 1 - signed(row))
     _set_root_range(partition, 0, count)
+
+
+@device_function
+def set_root_rows(partition: Partition, rows: int) -> None:
+    """Give the root all the rows."""
+    order = partition.order[0]
+    for row in range(np.uint64(rows)):
+        order[row] = row
+    _set_root_range(partition, 0, rows)
 
 
 @formula

@@ -6,6 +6,7 @@ each, which costs next to nothing beside a store. Loops that the compiler unroll
 All arguments but counts are addresses. An amount and a bin are one packed int64, or else a pair of int64.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -59,8 +60,13 @@ class _Loop:
                     emit_prefetch(builder, builder.add(run.pairs, builder.shl(later, INT64(3))), far=True)
                     body()
 
-    def each_column(self, count: Any, target: Any, bin_of: Callable[[Any], Any], *, spaced: bool = False) -> None:
-        """Add the amount to `target[bin_of(column)]`, or with `spaced` to that bin of the column's own byte codes."""
+    def each_column(
+        self, count: Any, target: Any, bin_of: Callable[[Any], Any], *, spaced: bool = False, meant: Any = None
+    ) -> None:
+        """Add the amount to `target[bin_of(column)]`, or with `spaced` to that bin of the column's own byte codes.
+
+        Columns from `meant` on get zero.
+        """
         builder, end = self.builder, self.builder.append_basic_block()
         bins, stride = (
             builder.inttoptr(target, self._kind.as_pointer()),
@@ -71,7 +77,11 @@ class _Loop:
             for step in range(_UNROLLED):
                 cell = builder.gep(first, [bin_of(builder.add(done, INT64(step)))])
                 cell = builder.gep(cell, [INT64(step * stride * spaced)])
-                builder.store(builder.add(builder.load(cell, align=8), self._amount), cell, align=8)
+                amount = self._amount
+                if meant is not None:
+                    is_meant = builder.icmp_signed(">", builder.sub(meant, done), INT64(step))
+                    amount = builder.select(is_meant, amount, self._kind(None))
+                builder.store(builder.add(builder.load(cell, align=8), amount), cell, align=8)
                 following = builder.append_basic_block()
                 builder.cbranch(builder.icmp_signed(">", left, INT64(step + 1)), following, end)
                 builder.position_at_end(following)
@@ -196,26 +206,37 @@ def add_wide_rows(_: Any, run: Any, codes: Any, width: Any, columns: Any, count:
 
 
 @intrinsic
-def add_sparse_rows(_: Any, run: Any, starts: Any, entries: Any, target: Any) -> Any:
-    """A row's bins are the uint32 `entries[starts[row]:starts[row + 1]]`."""
+def add_sparse_rows(_: Any, run: Any, starts: Any, entries: Any, total: Any, least: Any, target: Any) -> Any:
+    """A row's bins are `entries[starts[row]:starts[row + 1]]`, of uint32[total].
+
+    A row of fewer than `least` goes on to the next entries and adds zero to them. For short rows, that is quicker than
+    mispredicting where each one ends.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        loop, (starts, entries, target) = _Loop(builder, args[0]), args[1:]
+        loop, (starts, entries, total, least, target) = _Loop(builder, args[0]), args[1:]
 
         def entry_of(row: Any, step: int) -> Any:
             return builder.add(
                 entries, builder.shl(_element(builder, starts, INT64, builder.add(row, INT64(step))), INT64(2))
             )
 
-        def body() -> None:
+        def body(pads: bool) -> None:
             emit_prefetch(builder, builder.add(starts, builder.shl(loop.row(AHEAD), INT64(3))))
             coming = entry_of(loop.row(AHEAD // 2), 0)
-            for line in range(3):
+            for line in range(1 if pads else 3):
                 emit_prefetch(builder, builder.add(coming, INT64(64 * line)))
             first, last = (entry_of(loop.row(), step) for step in range(2))
-            count = builder.lshr(builder.sub(last, first), INT64(2))
-            loop.each_column(count, target, lambda i: _element(builder, first, INT32, i))
+            steps = count = builder.lshr(builder.sub(last, first), INT64(2))
+            if pads:
+                room = builder.sub(total, builder.lshr(builder.sub(first, entries), INT64(2)))
+                steps = builder.select(builder.icmp_signed("<", room, least), count, least)
+                steps = builder.select(builder.icmp_signed("<", steps, count), count, steps)
+            loop.each_column(steps, target, lambda i: _element(builder, first, INT32, i), meant=count if pads else None)
 
-        loop.each_row(body)
+        with builder.if_else(builder.icmp_signed(">", least, INT64(0))) as branches:
+            for branch, pads in zip(branches, (True, False), strict=True):
+                with branch:
+                    loop.each_row(functools.partial(body, pads))
 
-    return types.void(run, *[types.int64] * 3), generate
+    return types.void(run, *[types.int64] * 5), generate

@@ -16,7 +16,7 @@ import numpy as np
 
 from distboost.data.binned import BYTE_CODES, SPARSE, Bundling, Cuts
 from distboost.jit import device_function, formula, signed
-from distboost.numerics.intrinsics import add_to_bin, address, aligned_zeros, load_pair, store_word
+from distboost.numerics.intrinsics import add_to_bin, address, aligned_zeros, load_pair
 from distboost.numerics.simd import SUM_LANES, prefix_sum_pairs
 from distboost.tree.categories import (
     CategoryBuffers,
@@ -49,9 +49,21 @@ from distboost.tree.gain import (
     unclipped_scores,
 )
 from distboost.tree.layout import ALL_STORED, SINGLE_BINS, UNBOUNDED, HistogramLayout
-from distboost.tree.occupancy import BIN_BYTES, LINE_BINS, WORD_BINS, expand, list_lines, place_of_bin, sum_and_subtract
+from distboost.tree.occupancy import (
+    BIN_BYTES,
+    LINE_BINS,
+    WORD_BINS,
+    add_line,
+    expand,
+    list_lines,
+    load_line,
+    place_of_bin,
+    set_bin,
+    sum_and_subtract,
+)
 from distboost.tree.sampling import FeatureBuffers, make_feature_buffers, sample_node_features
 from distboost.tree.score_bound import (
+    NodeTerms,
     node_terms,
     score_bound,
     single_bin_fraction,
@@ -157,7 +169,8 @@ def search_node(
         parent_score += leaf_score(g, h, leaf_weight(g, h, penalty, bounds[output, 0], bounds[output, 1]), penalty)
     floor = gain_floor(scale.least_gain, parent_score)
     entries, bounded, allowed = layout.entries, searcher.bounded, searcher.features.allowed
-    turns = _bound_features(entries, first, last, allowed, address(kept), index, split, units, penalty, bounded)
+    terms = node_terms(split[SUMS], split[SUMS + 1], units[0, 0], units[0, 1], penalty)
+    turns = _bound_features(entries, first, last, allowed, address(kept), index, split, len(units), terms, bounded)
 
     column, folded = -1, 0  # the bundle that is in the scratch, and how many of its codes are left
     for turn in range(turns):
@@ -189,6 +202,11 @@ def search_node(
                     stride, radix = signed(bundling.stride[feature]), signed(bundling.radix[feature])
                     _unbundle(bins, folded, stride, radix, searcher.scratch[1])
                     bins, folded = searcher.scratch[1], stride * radix
+                    if len(units) == 1 and not cuts.categorical[feature]:
+                        missing = load_pair(address(bins) + BIN_BYTES * count) if radix > count else (0, 0)
+                        bound = score_bound(threshold_fraction(address(bins), count, (0, 0), missing, terms), terms)
+                        if gain_bits(bound, parent_score) < max(split[GAIN], floor):
+                            continue
                 length = count
 
             sign = ascending = listed = 0
@@ -229,8 +247,8 @@ def _bound_features(
     kept: int,
     index: int,
     split: np.ndarray,
-    units: np.ndarray,
-    penalty: Penalty,
+    outputs: int,
+    terms: NodeTerms,
     bounded: np.ndarray,
 ) -> int:
     """List the entries from `first` to `last` that have rows, with their bounds. Returns the length of the list.
@@ -238,7 +256,6 @@ def _bound_features(
     The highest finite bound comes first. The others stay in their order, as the features of a bundle must.
     """
     g, h = split[SUMS], split[SUMS + 1]
-    terms = node_terms(g, h, units[0, 0], units[0, 1], penalty)
     listed, best, position = 1, 0, first
     bounded[0]["score"] = highest = -np.inf
     while position < last:
@@ -249,9 +266,9 @@ def _bound_features(
         if start == end or not (entry["bound"] == SINGLE_BINS or allowed[np.uint32(entry["feature"])]):
             continue
         at, score = kept + BIN_BYTES * start, np.inf
-        if entry["bound"] == SINGLE_BINS and len(units) == 1:
+        if entry["bound"] == SINGLE_BINS and outputs == 1:
             score = score_bound(single_bin_fraction(at, end - start, terms), terms)
-        elif entry["bound"] != UNBOUNDED and len(units) == 1:
+        elif entry["bound"] != UNBOUNDED and outputs == 1:
             # The missing values, and the default bin of a sparse feature, can each go to either side.
             present, missing = end - start, (0, 0)
             if entry["present"] < entry["stored"]:
@@ -299,14 +316,8 @@ def _insert_default(bins: np.ndarray, start: int, stored: int, default: int, spl
         for position in range(stored - 1, -1, -1):
             pair = load_pair(at + BIN_BYTES * position)
             g, h = g - pair[0], h - pair[1]
-            _set_bin(at, position + (position >= default), pair[0], pair[1])
-        _set_bin(at, default, g, h)
-
-
-@formula
-def _set_bin(histogram: int, position: int, g: int, h: int) -> None:
-    store_word(histogram + BIN_BYTES * position, g)
-    store_word(histogram + BIN_BYTES * position + 8, h)
+            set_bin(at, position + (position >= default), pair[0], pair[1])
+        set_bin(at, default, g, h)
 
 
 @device_function
@@ -318,11 +329,13 @@ def _unbundle(codes: np.ndarray, count: int, stride: int, radix: int, bins: np.n
     for output in range(len(codes)):
         at, size = address(codes) + output * codes.strides[0], stride * radix
         for start in range(size, count, size):
-            for code in range(size):
+            for code in range(0, size & -LINE_BINS, LINE_BINS):
+                add_line(at + BIN_BYTES * code, load_line(at + BIN_BYTES * (start + code)))
+            for code in range(size & -LINE_BINS, size):
                 add_to_bin(at, code, load_pair(at + BIN_BYTES * (start + code)))
         for digit in range(radix):
             g, h, _, _ = sum_bins(at + BIN_BYTES * digit * stride, stride)
-            _set_bin(address(bins) + output * bins.strides[0], digit, g, h)
+            set_bin(address(bins) + output * bins.strides[0], digit, g, h)
 
 
 @device_function

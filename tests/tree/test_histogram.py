@@ -7,7 +7,7 @@ import distboost as db
 from distboost.data.binned import BYTE_CODES, SPARSE
 from distboost.jit import kernel
 from distboost.tree.fixed_point import PACKED_RUN
-from distboost.tree.histogram import _CACHED_BINS, SCRATCH_WORDS, HistogramPart, build_histogram
+from distboost.tree.histogram import _CACHED_BINS, SCRATCH_WORDS, HistogramPart, RowGradients, build_histogram
 from distboost.tree.layout import make_layout
 from distboost.tree.occupancy import LINE_BINS, histogram_rows, mark_all
 from tests.guards import guarded
@@ -36,12 +36,16 @@ def feature_histogram(histogram, entry, binned):
     return own, numbers
 
 
+def as_gradients(pairs, packed):
+    return RowGradients(pairs.ctypes.data, False, tuple(1 / UNITS), packed)
+
+
 def build_all(binned, layout, rows, packed=False, scratch=None, pairs=None):
     histogram = np.zeros((histogram_rows(layout.slices[-1]), 2), np.int64)
     scratch = np.zeros(SCRATCH_WORDS, np.int64) if scratch is None else scratch
     pairs, rows = draw_gradients() if pairs is None else pairs, rows.astype(np.uint32)
     whole = HistogramPart(0, layout.slices[-1], 0)
-    build(binned.bins, binned.bundling, layout, whole, rows, pairs.ravel(), UNITS, packed, scratch, histogram, True)
+    build(binned.bins, binned.bundling, layout, whole, rows, as_gradients(pairs, packed), scratch, histogram, True)
     return histogram
 
 
@@ -67,9 +71,7 @@ def test_each_bin_of_a_slice_has_the_sums_of_its_rows(kind, rows, packed, every,
                     layout,
                     own,
                     part,
-                    pairs.ravel(),
-                    UNITS,
-                    packed,
+                    as_gradients(pairs, packed),
                     scratch,
                     histogram,
                     clear,
