@@ -1,6 +1,7 @@
 """Kernels against numba's own pipeline, which must give the same values of the same types."""
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numba
@@ -123,3 +124,12 @@ def test_errors_reach_python_through_nested_calls():
         add(2**70)
     with pytest.raises(numba.TypingError, match="nothing"):
         kernel(lambda array: array.nothing)(np.zeros(1))
+
+
+def test_a_formula_may_call_what_numba_compiles():
+    @numba.njit
+    def total(count):
+        return sum(range(count))
+
+    loss = formula(lambda count: total(count) + math.hypot(3, 4) + round(0.6) + np.log1p(0.0) + divmod(7, 2)[1])
+    assert kernel(lambda count: loss(count))(5) == 17

@@ -7,6 +7,7 @@ from distboost.cli import options
 from distboost.cli.config import config_option, read_params
 from distboost.cli.console import echo_json, echo_table
 from distboost.cli.options import GroupedCommand, Kwargs, OptionGroup, make_workers, option
+from distboost.cli.warmup import compile_ahead
 
 FOLDS = OptionGroup(
     "Folds (queries always stay whole)",
@@ -55,6 +56,7 @@ def cv(
         raise click.UsageError("--fold-column decides the folds, so it takes no other option about them.")
     if group_by is not None and fold_options.pop("stratified", False):  # group_folds does not take it
         raise click.UsageError("Stratified folds would cut the groups of --group-by apart.")
+    compile_ahead(worker_options)
     from distboost.cli.callbacks import CVProgress, ObjectiveLogger
     from distboost.cross_validation.folds import folds_by_value, group_folds
     from distboost.engine.default_objective import classifying_binary_labels

@@ -11,6 +11,7 @@ from distboost.cli import options
 from distboost.cli.config import config_option, config_path, read_params
 from distboost.cli.console import echo, echo_json, fail, is_quiet, log
 from distboost.cli.options import COUNT, DURATION, Assignment, GroupedCommand, Kwargs, OptionGroup, make_workers, option
+from distboost.cli.warmup import compile_ahead
 from distboost.errors import DistboostError, counted
 from distboost.storage import files
 from distboost.storage.outputs import check_outputs, save_to_fallback
@@ -112,6 +113,7 @@ def train(
         return fail(*problems) if problems else None
     if output is None:
         raise click.UsageError("Missing option '--output' / '-o'.")
+    compile_ahead(worker_options)
 
     log_file, summary_file = monitoring_options.get("log_file"), monitoring_options.get("summary_file")
     with _failure_in_summary(summary_file):

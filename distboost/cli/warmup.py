@@ -1,8 +1,19 @@
-"""`distboost warmup`."""
+"""`distboost warmup`, and the head start of a first run."""
+
+import os
 
 import click
 
 from distboost.cli.console import echo, log
+from distboost.cli.options import Kwargs
+
+
+def compile_ahead(worker_options: Kwargs) -> None:
+    """In a first run, put a second core to work while this one is still importing. Ray's workers may be elsewhere."""
+    from distboost.compiler.helper import start_helper_if_cold
+
+    if worker_options.get("backend", "ray" if os.environ.get("RAY_ADDRESS") else "threads") != "ray":
+        start_helper_if_cold()
 
 
 @click.command(short_help="Compile all kernels now, as when building an image.")

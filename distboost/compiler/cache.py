@@ -6,10 +6,8 @@ a file of bitcode, and one of machine code for each CPU.
 """
 
 import fcntl
-import functools
 import inspect
 import logging
-import os
 import pickle
 import sys
 import time
@@ -20,12 +18,12 @@ from typing import IO, Any
 
 import llvmlite
 import numba
-import platformdirs
 import xxhash
 from numba.core import serialize
 from numba.core.compiler_lock import global_compiler_lock
 
 from distboost.cache_files import read_cached, write_cached
+from distboost.compiler.folders import cache_directory, module_folder, package_hash
 from distboost.compiler.machine_code import (
     HOST,
     RUNNABLE_CPUS,
@@ -39,7 +37,6 @@ from distboost.compiler.machine_code import (
 log = logging.getLogger("distboost")
 
 COMPILING = "Compiling kernels for this machine. Later runs will reuse them."
-_PACKAGE = Path(__file__).parents[1]
 _POLL_SECONDS = 0.05
 # How long this process will still wait for others' compilations, in all. One that is suspended would never finish.
 _patience_seconds = 20.0
@@ -52,10 +49,11 @@ class Entry:
 
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         self.function, self._arguments = function, arguments
-        platform = TRIPLE, sys.implementation.cache_tag, llvmlite.__version__
+        platform = TRIPLE, sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
         key = repr((_identity(function), [_describe(kind) for kind in arguments], platform))
         self._source = (
-            _cache_folder(function) / f"{function.__name__}-{xxhash.xxh3_128_hexdigest(key.encode())}.bitcode"
+            module_folder(function.__module__)
+            / f"{function.__name__}-{xxhash.xxh3_128_hexdigest(key.encode())}.bitcode"
         )
         self.lock_file = _code_file(self._source, HOST).with_suffix(".lock")
 
@@ -83,10 +81,6 @@ def compile_cached(source: Path, cpu: Cpu) -> bool:
         return True
     bitcode = _read(source)
     return bitcode is not None and write_cached(_code_file(source, cpu), pickle.dumps(make_machine_code(bitcode, cpu)))
-
-
-def _cache_folder(function: Callable[..., Any]) -> Path:
-    return cache_directory() / package_hash() / function.__module__
 
 
 def _code_file(source: Path, cpu: Cpu) -> Path:
@@ -131,19 +125,6 @@ class _SayCompilingOnce(logging.Filter):
 log.addFilter(_SayCompilingOnce())
 
 
-@functools.cache
-def cache_directory() -> Path:
-    """In `NUMBA_CACHE_DIR` or the user's cache folder. It need not be writable, or exist."""
-    try:
-        root = Path(os.environ.get("NUMBA_CACHE_DIR") or Path(platformdirs.user_cache_dir()).expanduser())
-        path = root.absolute() / "distboost" / f"numba-{numba.__version__}"
-    except (OSError, RuntimeError):  # a user without a home
-        return Path(os.devnull)
-    with suppress(OSError):
-        path.mkdir(parents=True, exist_ok=True)
-    return path
-
-
 @contextmanager
 def compilation_lock(path: Path, wait: bool = True) -> Iterator[bool]:
     """Lets workers that start together wait for one compilation. Nothing else rests on it, so it may not be had."""
@@ -165,15 +146,6 @@ def _take_lock(file: IO[bytes], wait: bool) -> bool:
             return False
         time.sleep(_POLL_SECONDS)
         _patience_seconds -= _POLL_SECONDS
-
-
-@functools.cache
-def package_hash() -> str:
-    """Of all the package's source, and of the one setting that changes machine code without numba's noticing."""
-    digest = xxhash.xxh3_64(repr(os.environ.get("NUMBA_BOUNDSCHECK")).encode())
-    for file in sorted(map(str, _PACKAGE.rglob("*.py"))):
-        digest.update(Path(file).read_bytes())
-    return digest.hexdigest()
 
 
 def is_cacheable(function: Callable[..., Any]) -> bool:

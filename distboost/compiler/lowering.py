@@ -173,9 +173,19 @@ class _Lowering(lowering.Lower):
         for name, value in passed.items():
             self._incoming[name].append((value, self.builder.block))
         if condition is None:
-            self.builder.branch(self._blocks[targets[0]])
+            jump = self.builder.branch(self._blocks[targets[0]])
         else:
-            self.builder.cbranch(condition, *(self._blocks[target] for target in targets))
+            jump = self.builder.cbranch(condition, *(self._blocks[target] for target in targets))
+        if any(self._blocks[target].is_terminated for target in targets):  # back to the head of a loop
+            jump.set_metadata("llvm.loop", self._loop_options)
+
+    @functools.cached_property
+    def _loop_options(self) -> Any:
+        """Unrolling loops of unknown length would be a quarter of LLVM's work, and makes no benchmark faster."""
+        option = self.module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+        options = llvm.MDValue(self.module, [], name=str(len(self.module.metadata)))
+        options.operands = options, option  # LLVM wants it to begin with itself
+        return options
 
     def _lower_statement(self, statement: Any) -> None:
         if isinstance(statement, ir.Assign):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from llvmlite import binding as llvm
-from numba import _dynfunc  # type: ignore[attr-defined]
+from numba import _dynfunc
 from numba.core import config
 from numba.core.compiler import Flags
 from numba.core.environment import Environment

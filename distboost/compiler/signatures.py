@@ -12,9 +12,8 @@ from numba.np.numpy_support import as_dtype
 types: Any = numba.types
 
 
-def format_line(kernel: str, arguments: tuple[Any, ...]) -> str:
-    """`kernel` is as in "package.module:name"."""
-    return json.dumps([kernel, [_encode(kind) for kind in arguments]], separators=(",", ":"))
+def format_line(module: str, name: str, arguments: tuple[Any, ...]) -> str:
+    return json.dumps([module, name, [_encode(kind) for kind in arguments]], separators=(",", ":"))
 
 
 def _encode(kind: Any) -> Any:

@@ -17,7 +17,7 @@ import numpy as np
 
 from distboost import jit
 from distboost.cache_files import read_cached, write_cached
-from distboost.compiler import cache
+from distboost.compiler import cache, folders
 from distboost.cuda import language
 from distboost.cuda.language import Kernel
 
@@ -52,7 +52,7 @@ def machine_code(kernel: Kernel, signature: Signature, capability: Capability) -
     variant = [(part.__module__, part.__name__) if inspect.isfunction(part) else part for part in (function, *held)]
     key = repr((function.__qualname__, variant, kernel[1:], signature, capability, metadata.version("numba-cuda")))
     name = f"{function.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.cubin"
-    path = cache.cache_directory() / cache.package_hash() / name
+    path = folders.cache_directory() / folders.package_hash() / name
     if found := read_cached(path):
         return bytes(found)
     with cache.compilation_lock(path.with_suffix(".lock")):

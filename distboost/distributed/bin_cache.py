@@ -22,7 +22,7 @@ from weakref import WeakSet
 import xxhash
 
 from distboost.cache_files import read_cached, write_cached
-from distboost.compiler.cache import package_hash
+from distboost.compiler.folders import package_hash
 from distboost.data.binned import Bundling, Cuts
 from distboost.data.binning.blocks import BinnedPiece
 from distboost.data.dataset import Dataset

@@ -4,7 +4,7 @@ import sys
 
 import distboost as db
 from distboost import jit
-from distboost.compiler.ahead import AHEAD_FILE
+from distboost.compiler.helper import AHEAD_FILE
 from distboost.compiler.signatures import format_line
 from distboost.warmup import samples
 
@@ -13,7 +13,7 @@ def ahead_lines() -> str:
     """Only in a process that has not trained before."""
     db.train({}, samples.matrix("dense", 600), 2, workers=db.Workers("threads", threads=2))
     lines = [
-        format_line(f"{module}:{name}", signature)
+        format_line(module, name, signature)
         for module in list(sys.modules)
         if module.startswith("distboost.tree.")
         for name, value in vars(sys.modules[module]).items()

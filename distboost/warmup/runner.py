@@ -12,7 +12,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from distboost.compiler import cache
+from distboost.compiler import cache, folders
 from distboost.compiler.machine_code import HOST, PORTABLE_CPUS
 from distboost.errors import DistboostError
 from distboost.warmup.jobs import all_jobs
@@ -22,7 +22,7 @@ _ADVICE = "Set NUMBA_CACHE_DIR to a folder that can be written, here and in late
 
 
 def writable_cache() -> Path:
-    folder = cache.cache_directory() / cache.package_hash()
+    folder = folders.cache_directory() / folders.package_hash()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:

@@ -76,18 +76,18 @@ def arguments(monkeypatch):
 
 
 def test_machine_code_is_compiled_once(arguments, monkeypatch, tmp_path):
-    monkeypatch.setattr("distboost.compiler.cache.cache_directory", lambda: tmp_path)
+    monkeypatch.setattr("distboost.compiler.folders.cache_directory", lambda: tmp_path)
     code = compiler.machine_code(*arguments)
     monkeypatch.delattr(compiler, "make_ptx")
     assert code.startswith(b"\x7fELF") and compiler.machine_code(*arguments) == code
 
 
 def test_damaged_machine_code_is_compiled_again_and_a_cache_is_not_needed(arguments, monkeypatch, tmp_path):
-    monkeypatch.setattr("distboost.compiler.cache.cache_directory", lambda: tmp_path / "cache")
+    monkeypatch.setattr("distboost.compiler.folders.cache_directory", lambda: tmp_path / "cache")
     code = compiler.machine_code(*arguments)
     (file,) = tmp_path.rglob("*.cubin")
     sound = file.read_bytes()
     file.write_bytes(sound[:500] + bytes([sound[500] ^ 1]) + sound[501:])
     assert compiler.machine_code(*arguments) == code and file.read_bytes() == sound
-    monkeypatch.setattr("distboost.compiler.cache.cache_directory", lambda: file / "cache")
+    monkeypatch.setattr("distboost.compiler.folders.cache_directory", lambda: file / "cache")
     assert compiler.machine_code(*arguments) == code

@@ -11,7 +11,7 @@ import pytest
 
 import distboost
 from distboost import jit
-from distboost.compiler.ahead import AHEAD_FILE
+from distboost.compiler.helper import AHEAD_FILE
 from distboost_actors.machine import usable_cores
 
 ROOT = Path(__file__).parents[2]
