@@ -145,7 +145,7 @@ class Grower:
         cluster, asked = self._cluster, self._cluster.workers.settings.allreduce
         rooms = cluster.map_workers(self._inputs, measure_room)
         forced = None if asked in ("auto", "shared_memory") else Allreduce(asked)
-        self._configure(self._planner.plan(cluster.group, rooms, self._hosts, forced))
+        self._configure(self._planner.plan(cluster.group, rooms, self._hosts, forced, cluster.allreduce))
 
     def _add_nodes(self) -> None:
         capacity = self._config.capacity

@@ -58,14 +58,16 @@ class Planner:
     builder: type[TreeBuilder]
     device: str
 
-    def plan(self, group: Group, rooms: list[WorkerRoom], hosts: Hosts, way: Allreduce | None) -> GrowerConfig:
+    def plan(
+        self, group: Group, rooms: list[WorkerRoom], hosts: Hosts, way: Allreduce | None, in_use: str | None
+    ) -> GrowerConfig:
         """`way` is given if it is forced."""
         paged, has_latency = any(room.paged for room in rooms), self.builder.levels_have_latency
         built = MOST_BUILT_BYTES if paged else _BUILT_BYTES
         capacity = self._capacity(rooms, built, speculative=True)
         alone = paged or (len(hosts) == 1 and not way) or not self.builder.grows_together
         trees = 1 if alone else self._count_together(rooms, capacity)
-        way = way or choose_allreduce(group, hosts, trees, self._level_bytes(capacity))
+        way = way or choose_allreduce(group, hosts, trees, self._level_bytes(capacity), in_use)
         whole_trees = way is Allreduce.SHARED_MEMORY and not paged and self._allows_whole_trees(group, rooms)
         if way is Allreduce.DRIVER:
             capacity = capacity._replace(slots=max(capacity.slots // len(rooms), LEAST_SLOTS))

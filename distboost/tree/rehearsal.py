@@ -16,13 +16,14 @@ _MOST_DRIVER_BYTES = 2**21
 _ADDING_SECONDS, _SEARCHING_SECONDS = 0.3e-9, 1e-9  # for each byte that arrives, and each of the sum
 _PIECE_SECONDS = 20e-6  # in Python, to pack and to add one tree's part of a message
 _REPEATS = 3
+_GAIN_FOR_A_CHANGE = 2  # in the middle of a run, the other way may first have to be compiled
 
 # Runs that take turns on the same rows must choose alike, or each would replace the other's buffers.
 _Case = tuple[tuple[Member, ...], Hosts, int, int]
 _chosen: weakref.WeakKeyDictionary[Group, dict[_Case, Allreduce]] = weakref.WeakKeyDictionary()
 
 
-def choose_allreduce(group: Group, hosts: Hosts, trees: int, tree_bytes: int) -> Allreduce:
+def choose_allreduce(group: Group, hosts: Hosts, trees: int, tree_bytes: int, in_use: str | None = None) -> Allreduce:
     """The fastest way, if each host sends this many bytes for each of so many trees, in an average exchange."""
     if len(hosts) == 1:
         return Allreduce.SHARED_MEMORY
@@ -34,7 +35,8 @@ def choose_allreduce(group: Group, hosts: Hosts, trees: int, tree_bytes: int) ->
         work = size * (len(hosts) * _ADDING_SECONDS + _SEARCHING_SECONDS)
         by_driver = _time(group, _send_to_driver, hosts, size) + work
         by_workers = _time(group, _scatter, hosts, size) + work / threads + (len(hosts) - 2) * trees * _PIECE_SECONDS
-        chosen[case] = Allreduce.DRIVER if by_driver <= by_workers else Allreduce.REDUCE_SCATTER
+        seconds = {Allreduce.DRIVER: by_driver, Allreduce.REDUCE_SCATTER: by_workers}
+        chosen[case] = min(seconds, key=lambda way: seconds[way] * (1 if way.value == in_use else _GAIN_FOR_A_CHANGE))
     return chosen[case]
 
 

@@ -11,11 +11,14 @@ import pytest
 import distboost as db
 from distboost.distributed import budget
 from distboost.distributed.team import separate_hosts
+from distboost.storage.disk import disk_folder
 from distboost.tree import planning, rehearsal
 from distboost.tree.allreduce import Allreduce
 from distboost.tree.grower import Grower
 from tests.boosters import features
 from tests.boosters.features import Case
+
+needs_disk = pytest.mark.skipif(disk_folder() is None, reason="the temporary folder is not on a disk")
 
 # For three workers: the option, the hosts that stand in for the real one, and the way that results.
 WAYS = {
@@ -85,6 +88,7 @@ def most_pages(worker):
     return max(len(bins.pages) for bins in budget.budget_of(worker).all_bins())
 
 
+@needs_disk
 def test_all_ways_give_the_same_model_from_pages():
     with db.Workers("processes", 3, 1, max_memory=1) as workers:
         workers.group().call(use_small_pages)
@@ -93,6 +97,28 @@ def test_all_ways_give_the_same_model_from_pages():
                 expected = in_one_process("forests of classes"), use_way(way, workers, patch)
                 assert train(CASES["forests of classes"], workers) == expected
             assert min(workers.group().call(most_pages)) > 1
+
+
+def lose_memory(worker, rank):
+    if worker.rank == rank:
+        budget.budget_of(worker).plan(1, budget.MemoryNeeds(), 0)
+        for bins in budget.budget_of(worker).all_bins():
+            bins.shrink()
+    return all(bins.is_whole for bins in budget.budget_of(worker).all_bins() if bins.histograms)
+
+
+@needs_disk
+@pytest.mark.parametrize("rank", [0, 1])
+def test_workers_in_shared_memory_go_on_by_levels_if_one_must_page_its_bins(rank):
+    class Squeeze(db.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            if epoch == 1:
+                assert workers.group().call(lose_memory, rank) == [each != rank for each in range(2)]
+            return False
+
+    case = CASES["forests of classes"]
+    with db.Workers("processes", 2, 1) as workers:
+        assert case.train(workers, 4, callbacks=[Squeeze()]).save_raw() == case.train(None, 4).save_raw()
 
 
 class Meter(db.callback.TrainingCallback):
@@ -182,6 +208,15 @@ def test_the_way_with_the_slower_links_is_avoided_and_the_choice_is_kept(slow, s
     assert rehearsal.choose_allreduce(group, ((0, 1), (2,)), 1, size).value == expected
     monkeypatch.setattr(group, "call", None)
     assert rehearsal.choose_allreduce(group, ((0, 1), (2,)), 1, size).value == expected
+
+
+def test_a_run_changes_its_way_only_for_a_large_gain(workers, monkeypatch):
+    def choose(size, by_driver, in_use):
+        monkeypatch.setattr(rehearsal, "_time", lambda _, way, *__: 1 if way is rehearsal._scatter else by_driver)
+        return rehearsal.choose_allreduce(workers.group(), separate_hosts(3), 1, size, in_use).value
+
+    assert [choose(1, 1.5, None), choose(2, 1.5, "driver")] == ["reduce_scatter", "driver"]
+    assert [choose(3, 3, "driver"), choose(4, 0.7, "reduce_scatter")] == ["reduce_scatter"] * 2
 
 
 @pytest.mark.parametrize(
