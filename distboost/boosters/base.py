@@ -64,6 +64,8 @@ class GradientBooster(ABC):
         self.context = context
         rules = context.objective, context.metrics, context.model.params.device == "cpu"
         self._passes = context.cluster.create_per_worker(context.shards, RowPasses, *rules)
+        if context.cluster.group.in_process:
+            context.cluster.defer(context.shards, Shard.note_on_driver)
         self._computes_ahead = False
         # Another run on the same rows would overwrite them, so they are kept with the round and the cluster's turn.
         self._gradients_ahead: tuple[tuple[int, int], list[np.ndarray]] | None = None

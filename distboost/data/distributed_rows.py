@@ -23,6 +23,7 @@ class ScoredRows:
     targets: Targets
     margins: np.ndarray  # float64[outputs, rows]
     scratch: dict[Hashable, object] = field(default_factory=dict)  # used only through `cached_per_shard`
+    on_driver: bool = False  # whether all shards are in the driver's process, so that sending it rows costs nothing
 
     def clear_scratch(self) -> None:
         self.scratch.clear()

@@ -28,7 +28,7 @@ Args = ParamSpec("Args")
 
 log = logging.getLogger("distboost")
 
-_SHARD_COST = 150_000  # one more shard costs a round as much time in Python as growing a tree on this many cells
+_SHARD_COST = 150_000  # one more shard costs a tree about as much as this many cells do
 _FEW_ROWS, _FEW_CELLS, _FEW_WIDE_ROWS = 20_000, 2_000_000, 8000
 _TREE_THREAD_CELLS = 1_500_000  # with more for each thread, dividing the rows is as quick
 _MOST_LOSSES_IN_A_ROW = 10

@@ -90,6 +90,7 @@ class Replays:
 
 class _Step:
     results: list[Any]
+    _flat: list[bytes]  # each variable's words
 
     def __init__(self, threads: int, variables: tuple[Any, ...]) -> None:
         self.calls: list[list[KernelCall]] = [[] for _ in range(threads)]
@@ -129,7 +130,7 @@ class _WaitingThreads:
         self._control, self._barrier = aligned_zeros((_CONTROL_WORDS,), np.int64), make_barrier()
 
     def run(self, program: np.ndarray, cancelled: np.ndarray) -> int:
-        return _take_steps(0, self.count, self._control, self._barrier, program, cancelled)  # type: ignore[no-any-return]
+        return _take_steps(0, self.count, self._control, self._barrier, program, cancelled)
 
     def serve(self, position: int) -> None:
         _take_steps(position, self.count, self._control, self._barrier, _NO_FLAG, _NO_FLAG)
@@ -175,4 +176,4 @@ def _await_step(counter: int, taken: int) -> bool:
             compare_and_swap(counter, taken, _DISMISSED)
         elif tries > _SPINS:
             yield_processor()
-    return atomic_load(counter) != _DISMISSED  # type: ignore[no-any-return]
+    return atomic_load(counter) != _DISMISSED

@@ -93,6 +93,11 @@ class Shard:
         """Other shards have changed, and with them anything that objectives and metrics have kept about them."""
         self._scored = [replace(rows, shard=index, shard_count=count, scratch={}) for rows in self._scored]
 
+    @brief
+    def note_on_driver(self) -> None:
+        for rows in self._scored:
+            rows.on_driver = True
+
     def fetch_scored(self, subset: int) -> ScoredRows:
         """A subset's targets and current margins."""
         dataset, _, mask = self.subsets[subset]

@@ -120,7 +120,9 @@ class _CurveMetric(Metric):
 
 def _is_gathered(part: ScoredRows) -> bool:
     """Whether a shard sends all its rows to the driver. A row that is partly positive would need two keys."""
-    return part.margins.size * part.shard_count <= _GATHERED_SCORES and not has_partial_labels(part)
+    # A sample sort costs each of the driver's threads more in Python than it would save on half that many scores.
+    shards = min(part.shard_count, 2) if part.on_driver else part.shard_count
+    return part.margins.size * shards <= _GATHERED_SCORES and not has_partial_labels(part)
 
 
 class _AreaUnderCurve(_CurveMetric):

@@ -54,7 +54,9 @@ class MeanLoss(Metric):
         return sums
 
     def is_replayable(self, part: ScoredRows) -> bool:
-        return is_built_in(self) and is_built_in(self.objective) and type(self).measure is MeanLoss.measure
+        # With several outputs, each batch of scores has scratch memory of its own, which a replay would keep.
+        is_small = len(part.margins) == 1 or part.margins.size <= 4 * _CELLS
+        return is_small and is_built_in(self) and is_built_in(self.objective) and type(self).measure is MeanLoss.measure
 
     def finalize(self, measures: list[np.ndarray], data: DistributedRows) -> float:
         (mean,) = ratios(measures)

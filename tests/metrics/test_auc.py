@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 from scipy import integrate
+from sklearn.metrics import roc_auc_score
 
+import distboost as db
 from distboost.jit import formula
 from distboost.metrics import threshold_counts
 from distboost.metrics.threshold_counts import join_ranges, reduce_range, split_into_ranges
@@ -35,6 +37,17 @@ def test_the_totals_are_those_of_the_rows_above_each_score(splitters, monkeypatc
     steps = [(amounts[score > each].sum(axis=0), amounts[score == each].sum(axis=0)) for each in np.unique(score)]
     assert to_float(sum(part.reduced for part in parts)) == sum(mix(above, step, 7.0) for above, step in steps)
     assert parts[-1].totals.tolist() == amounts.sum(axis=0).tolist()
+
+
+@pytest.mark.parametrize("rows", [40_000, 70_000])
+def test_threads_get_the_same_areas_by_gathering_and_by_a_sample_sort(rows):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, 2))
+    data, log = db.DMatrix(x, x[:, 0] > rng.normal(size=rows)), {}
+    params = {"objective": "binary:logistic", "eval_metric": "auc"}
+    with db.Workers("threads", threads=3) as workers:
+        model = db.train(params, data, 3, [(data, "train")], evals_result=log, verbose_eval=False, workers=workers)
+    assert log["train"]["auc"][-1] == pytest.approx(roc_auc_score(data.get_label(), model.predict(data)), rel=1e-12)
 
 
 @pytest.mark.parametrize("size", [3, 4, 33])
