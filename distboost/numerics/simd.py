@@ -14,6 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model
 
+from distboost.compiler.machine_code import HOST
 from distboost.jit import AbstractTemplate, cgutils, device_function, infer_global, kernel
 from distboost.numerics.llvm import (
     INT8,
@@ -29,6 +30,7 @@ from distboost.numerics.llvm import (
 
 LANES = 16
 SUM_LANES = 8  # of int64
+COMPRESSES_VECTORS = "+avx512f" in HOST.features.split(",")  # not for use in kernels, which other CPUs may load
 _TRANSPOSE_TILE = 256  # rows and columns that are transposed together, so that both sides stay in the cache
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
@@ -252,13 +254,13 @@ def least_excess(_: Any, at: Any, count: Any, base: Any) -> Any:
 def partition_vectors(_: Any, rows: Any, codes: Any, goes_left: Any, target: Any) -> Any:
     """Copy uint32 rows to the front of `target` if `goes_left[codes[row]]`, and else in reverse to its back.
 
-    Returns how many it did, and how many of them went left. It leaves those that do not fill a vector, and all of them
-    on a CPU that has no instruction to compress one.
+    It leaves those that do not fill a vector. Returns how many it did, and how many of them went left. It is quicker
+    than a plain loop only if `COMPRESSES_VECTORS`.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         count = context.make_array(rows)(context, builder, args[0]).nitems
-        whole = builder.and_(count, INT64(-LANES * ("+avx512f" in context.codegen().magic_tuple()[2])))
+        whole = builder.and_(count, INT64(-LANES))
         source, column, table, out = map(array_data, [context] * 4, [builder] * 4, signature.args, args)
         lefts, flags = cgutils.alloca_once_value(builder, INT64(0)), ir.VectorType(INT8, LANES)
         with cgutils.for_range_slice(builder, INT64(0), whole, INT64(LANES)) as (done, _):
