@@ -29,6 +29,7 @@ _START_SECONDS = 15  # of a worker on a new node, which has to compile
 _BYTES_PER_SECOND = 100e6  # that a worker takes over
 _CALL_SECONDS = 0.0002  # what a call costs a worker, however few rows it has
 _PEER_SECONDS = 0.0001  # what one more worker adds to a call
+_SECOND_HOST_SECONDS = 0.004  # what a round loses when its trees, which grew in shared memory, take a call a level
 
 
 class _Reading(NamedTuple):
@@ -192,7 +193,9 @@ class Elasticity:
         if offer.node in self._declined:
             return
         threads = sum(member.threads for member in self._group.members)
-        saved = seconds_saved(pace, threads, offer)
+        saved = seconds_saved(pace, threads, offer) - _SECOND_HOST_SECONDS * (
+            self._cluster.allreduce == "shared_memory"
+        )
         total = self._total_saved(saved, pace, _START_SECONDS)
         room = f"{counted(offer.workers, 'worker')} of {counted(offer.threads, 'thread')}"
         found = f"The new node {short_node_id(offer.node)} has room for {room}."
