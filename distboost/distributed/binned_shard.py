@@ -1,7 +1,9 @@
 """A block of rows with its bins: how it is binned, cut into pieces for other workers, and put together from them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from typing import TypeVar, cast
 
 import numpy as np
@@ -83,10 +85,21 @@ class BinnedShard:
 
 
 def bin_shard(
-    block: Block, cuts: Cuts, bundling: Bundling, histograms: bool, budget: MemoryBudget, checksums: bool
+    block: Block,
+    cuts: Cuts,
+    bundling: Bundling,
+    histograms: bool,
+    budget: MemoryBudget,
+    checksums: bool,
+    parts: Sequence[Block] = (),
+    map_parts: Callable[..., Iterable[list[BinnedPiece]]] = map,
 ) -> BinnedShard:
-    """Read and bin a block. `histograms` says whether trees will be grown from it, and not only evaluated."""
-    pieces = bin_batches(block, cuts, bundling, find_zeros=histograms, checksums=checksums)
+    """Read and bin a block. `histograms` says whether trees will be grown from it, and not only evaluated.
+
+    If `parts` of the block are given, those are read in its place, through `map_parts`.
+    """
+    read = partial(bin_batches, cuts=cuts, bundling=bundling, find_zeros=histograms, checksums=checksums)
+    pieces = chain.from_iterable(map_parts(lambda part: list(read(part)), parts)) if parts else read(block)
     shard = assemble(block, cuts, bundling, histograms, budget, pieces)
     of_targets = fingerprint_targets(shard.targets, block.first_row, shard.checksums)
     shard.fingerprint = (shard.fingerprint + of_targets) % 2**64

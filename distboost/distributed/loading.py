@@ -34,6 +34,7 @@ log = logging.getLogger("distboost")
 
 _MOST_SHARD_ROWS = 2**32 - 1
 _PIECE_CELLS = 2**23  # in the pieces that workers send each other and keep in `cache_dir`
+_LEAST_PART_CELLS, _LEAST_PART_ROWS, _MOST_DIVIDED_CELLS = 2**19, 64, 2**27
 
 
 class CachedDataset:
@@ -100,7 +101,7 @@ class CachedDataset:
             self._plan(cluster, key)
         stored = bin_cache.list_pieces(cluster, key) if key and self.fingerprint else []
         checksums = bool(key) or not cluster.group.in_process
-        how = _Binning(self.cuts, self.bundling, self.training is None, checksums, key, stored)
+        how = _Binning(self.cuts, self.bundling, self.training is None, checksums, key, stored, self._parts(cluster))
         with cluster.reporting_progress("Binning", self.dataset.rows, "rows"):
             from_cache = sum(cluster.map_workers(self.ref, _bin_missing, self.shards, how))
         if from_cache:
@@ -113,9 +114,19 @@ class CachedDataset:
             bin_cache.write_plan(cluster, key, plan, in_use)
         self._generation = cluster.placement.generation
 
+    def _parts(self, cluster: Cluster) -> list[Block]:
+        """Wide data with few rows is one shard, but several threads can read it: a block for each, or else none."""
+        group, dataset = cluster.group, self.dataset
+        count = min(group.threads, dataset.entries // _LEAST_PART_CELLS, dataset.rows // _LEAST_PART_ROWS)
+        # The parts' bins are held until they are joined, which a memory limit does not allow for.
+        divides = cluster.shard_count == 1 and group.in_process and not cluster.workers.settings.max_memory
+        return dataset.blocks(count) if divides and count > 1 and dataset.entries <= _MOST_DIVIDED_CELLS else []
+
     def _plan(self, cluster: Cluster, key: str) -> None:
         def on_blocks(function: Callable[..., Any], *args: Any) -> list[Any]:
             with cluster.reporting_progress("Finding the cuts", self.dataset.rows, "rows"):
+                if parts := self._parts(cluster):
+                    return cluster.group.call(_on_blocks, parts, function, args)[0]
                 return cluster.in_shard_order(cluster.map_workers(self.ref, _on_blocks, function, args))
 
         if key and (plan := bin_cache.read_plan(cluster, key)):
@@ -344,6 +355,7 @@ class _Binning(NamedTuple):
     checksums: bool
     cache_key: str
     stored: list[StoredPiece]
+    parts: list[Block]  # of the only shard, if its threads are to divide it
 
 
 def _bin_missing(worker: Worker, blocks: list[Block], ref: Ref[BinnedShard], how: _Binning) -> int:
@@ -363,7 +375,8 @@ def _bin_missing(worker: Worker, blocks: list[Block], ref: Ref[BinnedShard], how
                 binned = assemble(block, how.cuts, how.bundling, how.histograms, budget, pieces)
                 from_cache.append(block.rows)
                 return binned
-        return bin_shard(block, how.cuts, how.bundling, how.histograms, budget, how.checksums)
+        parts = [_CountedBlock(part, held) for part in how.parts]
+        return bin_shard(block, how.cuts, how.bundling, how.histograms, budget, how.checksums, parts, worker.pool.map)
 
     held.progress += sum(binned.block.rows for binned in worker.state.get(ref.key, ()) if binned)
     fill_missing(worker, ref.key, load)

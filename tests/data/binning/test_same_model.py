@@ -8,6 +8,9 @@ import scipy.sparse
 import distboost as db
 from distboost.data.binned import SPARSE
 from distboost.data.binning import bundling, plan
+from distboost.distributed import loading
+from distboost.engine.run import Run
+from distboost.params import Params
 from tests.tree.references import as_matrix, draw_values
 
 KIND = "mostly zeros"
@@ -48,3 +51,19 @@ def test_sparse_and_dense_stores_give_one_model(form, params, monkeypatch):
     assert found == train()
     assert SPARSE in stores[0].store
     assert SPARSE not in stores[-1].store
+
+
+def test_threads_that_divide_the_reading_of_one_shard_give_the_same_rows(monkeypatch):
+    x, blocks, survey = draw_values(KIND), [], plan.block_statistics
+    monkeypatch.setattr(
+        plan, "block_statistics", lambda block, *args: blocks.append(block.rows) or survey(block, *args)
+    )
+
+    def load():
+        with Run(None, Params(nthread=3), matrix("array", x)) as run:
+            return run.fingerprint, db.train({"nthread": 3}, matrix("array", x), 2).save_raw()
+
+    whole = load()
+    monkeypatch.setattr(loading, "_LEAST_PART_CELLS", 1000)
+    assert load() == whole
+    assert set(blocks) == {1666, 1667, 5000}
