@@ -16,10 +16,8 @@ from distboost.numerics.llvm import INT32, INT64, array_data, broadcast, intrins
 
 SIMD_LEVELS = 5
 SMALL_TABLE = 2**SIMD_LEVELS  # so many entries fit in registers
-_LANES, _VECTORS = 16, 5
-SIMD_ROWS = _LANES * _VECTORS
-
-_ROWS = ir.VectorType(INT32, _LANES)
+_VECTORS = 5  # that share the loads of a test
+SIMD_ROWS = 16 * _VECTORS
 
 
 @intrinsic
@@ -33,57 +31,73 @@ def traverse_simd(_: Any, tests: Any, bounds: Any, tables: Any, keys: Any, words
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         tests, tables, keys, words = (array_data(context, builder, signature.args[i], args[i]) for i in (0, 2, 3, 4))
         first, middle, last, exits = (builder.extract_value(args[1], i) for i in range(4))
-        found = [cgutils.alloca_once(builder, _ROWS) for _ in range(_VECTORS)]
+        # LLVM permutes only vectors that fit one register, and takes wider ones apart lane by lane.
+        features = context.codegen().magic_tuple()[2]
+        lanes, take = 16 if "+avx512f" in features else 8, _permute if "+avx2" in features else _gather
+        found = [cgutils.alloca_once(builder, ir.VectorType(INT32, lanes)) for _ in range(_VECTORS)]
 
         def add_tests(start: Any, stop: Any, row: Any, decide: Any) -> None:
             with cgutils.for_range_slice(builder, start, stop, INT64(1)) as (test, _):
                 fields = builder.gep(tests, [builder.mul(test, INT64(3))])
                 key_start, limit, result = (builder.load(builder.gep(fields, [INT64(i)])) for i in range(3))
-                column = _vectors(builder, builder.gep(keys, [builder.zext(key_start, INT64)]), row)
+                column = _vectors(builder, builder.gep(keys, [builder.zext(key_start, INT64)]), row, lanes)
                 for word, vector in zip(found, column, strict=True):
-                    above = builder.load(vector, align=4), broadcast(builder, limit, _LANES)
+                    above = builder.load(vector, align=4), broadcast(builder, limit, lanes)
                     builder.store(decide(builder.load(word), *above, result), word)
 
         def compare(word: Any, row_keys: Any, limit: Any, bits: Any) -> Any:
-            with_bits = builder.or_(word, broadcast(builder, bits, _LANES))
+            with_bits = builder.or_(word, broadcast(builder, bits, lanes))
             return builder.select(builder.icmp_unsigned(">", row_keys, limit), with_bits, word)
 
         def look_up(word: Any, row_keys: Any, limit: Any, table: Any) -> Any:
             entries = builder.select(builder.icmp_unsigned(">", row_keys, limit), limit, row_keys)
-            return builder.or_(word, _take(builder, builder.gep(tables, [builder.zext(table, INT64)]), entries))
+            return builder.or_(word, take(builder, builder.gep(tables, [builder.zext(table, INT64)]), entries))
 
-        with cgutils.for_range_slice(builder, INT64(0), args[5], INT64(SIMD_ROWS)) as (row, _):
-            stored = _vectors(builder, words, row)
+        with cgutils.for_range_slice(builder, INT64(0), args[5], INT64(lanes * _VECTORS)) as (row, _):
+            stored = _vectors(builder, words, row, lanes)
             for word, vector in zip(found, stored, strict=True):
                 builder.store(builder.load(vector, align=4), word)
             add_tests(first, middle, row, compare)
             add_tests(middle, last, row, look_up)
             for word, vector in zip(found, stored, strict=True):
                 reached = _descend(builder, builder.load(word))
-                builder.store(_take(builder, builder.gep(tables, [exits]), reached), vector, align=4)
+                builder.store(take(builder, builder.gep(tables, [exits]), reached), vector, align=4)
 
     return types.void(tests, types.UniTuple(types.int64, 4), tables, keys, words, types.int64), generate
 
 
-def _vectors(builder: Any, data: Any, row: Any) -> list[Any]:
-    return [vector_pointer(builder, data, builder.add(row, INT64(_LANES * i)), _ROWS) for i in range(_VECTORS)]
+def _vectors(builder: Any, data: Any, row: Any, lanes: int) -> list[Any]:
+    rows = (builder.add(row, INT64(lanes * i)) for i in range(_VECTORS))
+    return [vector_pointer(builder, data, first, ir.VectorType(INT32, lanes)) for first in rows]
 
 
 def _descend(builder: Any, word: Any) -> Any:
-    one = split = _ROWS([1] * _LANES)
+    one = split = word.type([1] * word.type.count)
     for _ in range(SIMD_LEVELS):
         split = builder.add(builder.add(split, split), builder.and_(builder.lshr(word, split), one))
     return split
 
 
-def _take(builder: Any, table: Any, entries: Any) -> Any:
-    """`table[entries % SMALL_TABLE]`. Where the CPU can permute a register, LLVM finds that in each half."""
-    lanes, halves = builder.and_(entries, _ROWS([_LANES - 1] * _LANES)), []
-    for start in (0, _LANES):
-        half, taken = builder.load(vector_pointer(builder, table, INT64(start), _ROWS), align=4), _ROWS(ir.Undefined)
-        for lane in map(INT32, range(_LANES)):
-            entry = builder.extract_element(half, builder.extract_element(lanes, lane))
-            taken = builder.insert_element(taken, entry, lane)
-        halves.append(taken)
-    in_first = builder.icmp_unsigned("==", builder.and_(entries, _ROWS([_LANES] * _LANES)), _ROWS([0] * _LANES))
-    return builder.select(in_first, *halves)
+def _gather(builder: Any, table: Any, entries: Any) -> Any:
+    """`table[entries % SMALL_TABLE]`, lane by lane."""
+    taken = entries.type(ir.Undefined)
+    for lane in map(INT32, range(entries.type.count)):
+        entry = builder.and_(builder.extract_element(entries, lane), INT32(SMALL_TABLE - 1))
+        taken = builder.insert_element(taken, builder.load(builder.gep(table, [entry])), lane)
+    return taken
+
+
+def _permute(builder: Any, table: Any, entries: Any, size: int = SMALL_TABLE) -> Any:
+    """`table[entries % size]`. LLVM makes one permutation of a register out of each part of the table."""
+    vector, lanes = entries.type, entries.type.count
+    if size > lanes:
+        half = size // 2
+        halves = (_permute(builder, builder.gep(table, [INT64(start)]), entries, half) for start in (0, half))
+        in_first = builder.icmp_unsigned("==", builder.and_(entries, vector([half] * lanes)), vector([0] * lanes))
+        return builder.select(in_first, *halves)
+    part, taken = builder.load(vector_pointer(builder, table, INT64(0), vector), align=4), vector(ir.Undefined)
+    places = builder.and_(entries, vector([lanes - 1] * lanes))
+    for lane in map(INT32, range(lanes)):
+        entry = builder.extract_element(part, builder.extract_element(places, lane))
+        taken = builder.insert_element(taken, entry, lane)
+    return taken
