@@ -81,6 +81,8 @@ def all_jobs() -> list[Callable[[], None]]:
     return [
         *(partial(_train_and_predict, kind, _NUMERIC_SETTINGS) for kind in ("dense", "sparse")),
         *(partial(_train_and_predict, kind, _TREE_SETTINGS) for kind in KINDS),
+        partial(_train_on_shape, "wide", _FEW_ROWS),
+        partial(_train_on_shape, "few-valued", _MANY_ROWS),
         *(partial(_use_disk, kind) for kind in KINDS),
         *(partial(_use_files, rows) for rows in (_FEW_ROWS, _MANY_ROWS)),
         _cross_validate,
@@ -113,6 +115,14 @@ def _train_and_predict(kind: str, settings: list[dict[str, Any]]) -> None:
     many = samples.matrix(kind, _MANY_ROWS)
     for workers in _thread_layouts():
         _train(settings[0] | {"eval_metric": ["logloss", "auc", "aucpr"]}, many, workers=workers).predict(many)
+
+
+def _train_on_shape(kind: str, rows: int) -> None:
+    """For data whose trees are grown in a way of their own."""
+    for params in (_BINARY | _SAMPLED, _CLASSES, _VECTORS):
+        matrix = samples.matrix(kind, rows, params["objective"])
+        for workers in _thread_layouts():
+            _train(params, matrix, workers=workers)
 
 
 def _go_on_from_earlier_runs(matrix: db.DMatrix) -> None:

@@ -12,10 +12,14 @@ KINDS = ("dense", "table", "sparse", "numbers")
 
 
 def features(kind: str, rows: int, seed: int = 0) -> Any:
-    """ "numbers" is a table without categories or missing values."""
+    """Besides `KINDS`, there are "wide" and "few-valued". "numbers" is a table of nothing else."""
     random = np.random.default_rng(seed)
     values = random.normal(size=(rows, 24)).astype(np.float32)
     values[:, 0] = _signal(rows)
+    if kind == "wide":
+        return np.hstack([values, random.normal(size=(rows, 300))])
+    if kind == "few-valued":
+        return values[:, :3].round()
     if kind == "numbers":
         return pa.table({f"x{i}": values[:, i] for i in range(8)})
     values[:, 2:6] = values[:, 2:6].round()

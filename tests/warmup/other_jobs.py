@@ -23,6 +23,7 @@ def shapes():
     yield x, y
     yield np.asfortranarray(x[:900], np.float64), y[:900]
     yield few_valued(70_000, missing=0.1)
+    yield few_valued(50_000, features=3, values=5)
     yield base(60, 3000)
     yield np.eye(200, dtype=np.float32)[rng.integers(200, size=8000)], y[:8000]
     yield pd.DataFrame(x[:700], columns=list("abcde")), y[:700]
