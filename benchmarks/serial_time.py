@@ -3,7 +3,8 @@
 It is the processor time that all threads together spend outside compiled kernels, which is Python under the GIL and
 the waking of threads. The time inside kernels is measured and taken off, so waiting at a barrier does not count, and
 the figure can be had for more threads than the machine has cores. numba's unboxing of arguments holds the GIL too, but
-counts here as kernel time.
+counts here as kernel time. Reading the clocks adds to the figures, and so do the cold caches of threads that share a
+core, so they are for comparing versions on one machine.
 """
 
 import argparse
