@@ -24,9 +24,11 @@ from numba.core.typing.templates import AbstractTemplate as AbstractTemplate
 from numba.core.typing.templates import infer_global as infer_global
 
 from distboost.compiler import ahead, cache
-from distboost.compiler.inference import INLINED
+from distboost.compiler.inference import INLINED, LINKED
+from distboost.compiler.lowering import Link
 from distboost.compiler.machine_code import (
     HOST,
+    LoadedKernel,
     MachineCode,
     load,
     make_bitcode,
@@ -55,6 +57,15 @@ def kernel(function: Function) -> Callable[..., Any]:
     """
     INLINED.setdefault(function, False)
     return _Kernel(function, targetoptions={"nopython": True})
+
+
+def linked_kernel(function: Callable[..., int | None]) -> Callable[..., Any]:
+    """A large kernel of which other kernels get no copy. So it is compiled once, and perhaps beside them.
+
+    A call from a kernel writes all the arguments to memory. It must be annotated as returning `int` or `None`.
+    """
+    LINKED[function] = {int: numba.int64, None: numba.none}[function.__annotations__["return"]]
+    return kernel(function)
 
 
 def kernel_factory(make: Function) -> Function:
@@ -90,6 +101,12 @@ def _import_kernel(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
+def _load_linked(link: Link) -> LoadedKernel:
+    linked = _import_kernel(link.module, link.name)
+    linked.compile(link.arguments)
+    return cast(LoadedKernel, linked.overloads[link.arguments])
+
+
 def formula(function: Function) -> Function:
     """Mark a small function that kernels inline. It allocates nothing, and remains callable as plain Python."""
     INLINED[function] = True
@@ -122,7 +139,7 @@ class _Kernel(CPUDispatcher):
         arguments = tuple(sig)
         with global_compiler_lock:
             if arguments not in self.overloads:
-                self.overloads[arguments] = load(self.py_func, self._machine_code(arguments))
+                self.overloads[arguments] = load(self.py_func, self._machine_code(arguments), _load_linked)
                 self._insert([kind._code for kind in arguments], self.overloads[arguments].entry_point, False)
             return self.overloads[arguments].entry_point
 

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 import pytest
 
-from distboost.jit import device_function, formula, kernel
+from distboost.jit import device_function, formula, kernel, linked_kernel
 
 pytestmark = pytest.mark.kernel
 
@@ -107,6 +107,25 @@ def test_tuples_defaults_keywords_and_none_pass_between_functions():
     inner = Inner(np.array([10.0, 20.0]), np.array([1.0, 2.0]), np.float32(3))
     assert use(Outer(True, inner, None)) == (6.5, 5, 5, 2)
     assert use(Outer(False, inner, np.array([7.0, 8.0])), 0) == (10.5, 12, 12, 8)
+
+
+@linked_kernel
+def add_up(outer, grid, total) -> int:
+    if not outer.flag:
+        raise ValueError("not wanted")
+    total[0] = outer.inner.values[1] * outer.inner.scale + grid[1, 1]
+    return grid.shape[1]
+
+
+def test_a_linked_kernel_gets_its_arguments_and_is_compiled_once():
+    call = kernel(lambda outer, grid, total: add_up(outer, grid[:, 1:], total) + 1)
+    outer, total = Outer(True, Inner(np.zeros(1), np.array([1.0, 2.0]), np.float32(3)), None), np.zeros(1)
+    grid = np.arange(12).reshape(3, 4)
+    assert (call(outer, grid, total), total[0]) == (4, 12)
+    assert add_up(outer, grid[:, 2:], total) == 2
+    assert len(add_up.signatures) == 1
+    with pytest.raises(ValueError, match="not wanted"):
+        call(outer._replace(flag=False), grid, total)
 
 
 def test_errors_reach_python_through_nested_calls():

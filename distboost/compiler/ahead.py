@@ -20,7 +20,7 @@ def share_work(missed: cache.Entry) -> None:
     with suppress(Exception):  # such as a list that is out of date
         if listed_kernels()[0][0] not in sys.modules:  # the program has not imported training
             return
-        if not _entries()[0].find():
+        if not all(entry.find() for entry in _entries()):
             start_helper()
         if any(entry.lock_file == missed.lock_file for entry in _entries()):
             with cache.compilation_lock(missed.lock_file, wait=False) as is_free:

@@ -13,6 +13,8 @@ from numba.extending import models, register_model
 
 # The functions that kernels may call, and whether each is always inlined.
 INLINED: dict[Callable[..., Any], bool] = {}
+# The kernels that others call without containing them, and the types of their results.
+LINKED: dict[Callable[..., Any], Any] = {}
 
 
 class TypedFunction(NamedTuple):
@@ -101,7 +103,8 @@ def _signature(function: Callable[..., Any], arguments: tuple[Any, ...], keyword
         lambda index, parameter, default: types.Omitted(default),
         lambda index, parameter, kinds: types.StarArgTuple(kinds),
     )
-    return typing.signature(infer_types(function, folded).result, *folded).replace(pysig=parameters)
+    result = LINKED[function] if function in LINKED else infer_types(function, folded).result
+    return typing.signature(result, *folded).replace(pysig=parameters)
 
 
 @functools.cache
@@ -116,7 +119,7 @@ def infer_types(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Typ
     ssa.reconstruct_ssa(code)
     code._definitions = ir_utils.build_definitions(code.blocks)
     analysis.dead_branch_prune(code, arguments)
-    typed = type_inference_stage(typing_context, cpu_target.target_context, code, arguments, None)
+    typed = type_inference_stage(typing_context, cpu_target.target_context, code, arguments, LINKED.get(function))
     return TypedFunction(code.blocks, typed.typemap, typed.calltypes, typed.return_type)
 
 

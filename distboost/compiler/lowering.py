@@ -7,11 +7,12 @@ The commonest operations are lowered here, and all others by numba.
 import functools
 import itertools
 import operator
+import uuid
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir as llvm
 from numba.core import analysis, callconv, cgutils, config, errors, ir, lowering, types, typing
@@ -21,6 +22,7 @@ from numba.np.arrayobj import load_item, store_item
 from distboost.compiler import indexing, values
 from distboost.compiler.inference import (
     INLINED,
+    LINKED,
     infer_types,
     is_min_or_max,
     is_view_of_number,
@@ -35,6 +37,15 @@ context = values.context.subtarget(error_model=callconv.create_error_model("nump
 _numbers = itertools.count()
 
 
+class Link(NamedTuple):
+    """A call of another kernel's native entry point, whose address must be given to the symbol before loading."""
+
+    symbol: str
+    module: str
+    name: str
+    arguments: tuple[Any, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class LoweredFunction:
     """It takes pointers for its result and for an exception, then the scalars that it uses, and returns a status."""
@@ -47,6 +58,7 @@ class LoweredFunction:
     module: str
     callees: list["LoweredFunction"]
     libraries: list[Any]  # of the functions that numba compiled for it
+    links: list[Link]
 
     def declare(self, module: Any) -> Any:
         return cgutils.get_or_insert_function(module, self.type, self.name)
@@ -95,6 +107,7 @@ class _Lowering(lowering.Lower):
         self._incoming: dict[str, list[tuple[Any, Any]]] = defaultdict(list)  # for each phi: a value and a block
         self._callees: list[LoweredFunction] = []
         self._libraries: list[Any] = []
+        self._links: list[Link] = []
         # What numba's own methods look at.
         self.fndesc = SimpleNamespace(typemap=self._typed.variable_types, calltypes=self._signatures)
         self.func_ir = SimpleNamespace(func_id=SimpleNamespace(func_name=function.__name__))
@@ -134,6 +147,7 @@ class _Lowering(lowering.Lower):
             module=cgutils.normalize_ir_text(str(self.module)),
             callees=self._callees,
             libraries=self._libraries,
+            links=self._links,
         )
 
     def add_linking_library(self, library: Any) -> None:
@@ -314,7 +328,9 @@ class _Lowering(lowering.Lower):
 
     def _evaluate_call(self, expression: Any, kind: Any) -> Any:
         callee, signature = self.typeof(expression.func.name), self._signatures[expression]
-        if function := own_function(callee):
+        if (function := own_function(callee)) in LINKED:
+            return self._call_linked(function, signature, self._fold_arguments(expression, signature))
+        if function:
             return self._call(lower(function, signature.args), self._fold_arguments(expression, signature))
         if expression.kws or expression.vararg or type(callee) not in (types.Function, types.NumberClass):
             if is_view_of_number(callee, signature.args):
@@ -365,9 +381,25 @@ class _Lowering(lowering.Lower):
         passed = [result, self.function.args[1], *(scalars[i] for i in callee.used)]
         status = builder.call(callee.declare(self.module), passed)
         if callee.raises:
-            with cgutils.if_unlikely(builder, builder.icmp_signed("!=", status, OK)):
-                builder.ret(status)
+            self._pass_on_error(status)
         return values.split(builder, callee.result, builder.load(result)), callee.result
+
+    def _call_linked(self, function: Callable[..., Any], signature: Any, arguments: tuple[Any, ...]) -> Any:
+        builder, kind = self.builder, signature.return_type
+        self._links.append(Link(f"linked_{uuid.uuid4().hex}", function.__module__, function.__name__, signature.args))
+        result = cgutils.alloca_once(builder, values.llvm_type(kind))
+        words = cgutils.alloca_once(builder, INTP, sum(map(values.count_words, signature.args)))
+        values.store_words(builder, signature.args, arguments, words)
+        passed = [result, self.function.args[1], words]
+        native = llvm.Function(
+            self.module, llvm.FunctionType(OK.type, [each.type for each in passed]), self._links[-1].symbol
+        )
+        self._pass_on_error(builder.call(native, passed))
+        return builder.load(result), kind
+
+    def _pass_on_error(self, status: Any) -> None:
+        with cgutils.if_unlikely(self.builder, self.builder.icmp_signed("!=", status, OK)):
+            self.builder.ret(status)
 
 
 def _is_phi(statement: Any) -> bool:

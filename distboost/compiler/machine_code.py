@@ -15,7 +15,7 @@ from numba.core.environment import Environment
 from numba.core.llvm_bindings import create_pass_builder
 from numba.core.targetconfig import ConfigStack
 
-from distboost.compiler.lowering import LoweredFunction, context, lower
+from distboost.compiler.lowering import Link, LoweredFunction, context, lower
 from distboost.compiler.wrapper import make_wrappers, native_name
 
 codegen = context.codegen()
@@ -32,12 +32,14 @@ class Bitcode(NamedTuple):
     entry: str  # the symbol that Python calls
     module: bytes
     has_addresses: bool  # of this process, so that it is of no use to another
+    links: list[Link]
 
 
 class MachineCode(NamedTuple):
     entry: str
     object_file: bytes
     imports: list[str]  # the symbols that it needs
+    links: list[Link]
 
 
 class LoadedKernel(NamedTuple):
@@ -75,14 +77,16 @@ def make_bitcode(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Bi
         module.link_in(library._get_module_for_linking(), preserve=True)
     module.verify()
     has_addresses = any(each.name.startswith("numba.dynamic.globals") for each in module.global_variables)
-    return Bitcode(entry, module.as_bitcode(), has_addresses)
+    return Bitcode(entry, module.as_bitcode(), has_addresses, [link for each in functions for link in each.links])
 
 
 def make_machine_code(bitcode: Bitcode, cpu: Cpu = HOST) -> MachineCode:
     module = optimize(bitcode, cpu)
     imports = [each.name for each in (*module.functions, *module.global_variables) if each.is_declaration]
     object_file = target_machine(cpu).emit_object(module)
-    return MachineCode(bitcode.entry, object_file, [name for name in imports if not name.startswith("llvm.")])
+    return MachineCode(
+        bitcode.entry, object_file, [name for name in imports if not name.startswith("llvm.")], bitcode.links
+    )
 
 
 def optimize(bitcode: Bitcode, cpu: Cpu = HOST) -> Any:
@@ -106,7 +110,9 @@ def target_machine(cpu: Cpu) -> Any:
     )
 
 
-def load(function: Callable[..., Any], code: MachineCode) -> LoadedKernel:
+def load(function: Callable[..., Any], code: MachineCode, find: Callable[[Link], LoadedKernel]) -> LoadedKernel:
+    for link in code.links:
+        llvm.add_symbol(link.symbol, find(link).native_address)
     if not all(map(llvm.address_of_symbol, code.imports)):
         context.refresh()  # installs numba's runtime, which takes long and is seldom needed
     engine = codegen._engine

@@ -16,6 +16,7 @@ from numba.core.registry import cpu_target
 context: Any = cpu_target.target_context
 INTP = context.get_value_type(types.intp)
 
+_DATA_WORD = 4  # in numba's structure for an array
 _STRUCTURES = (types.BaseTuple, types.SliceType, types.RangeType, types.RangeIteratorType, types.Pair)
 
 
@@ -47,6 +48,25 @@ size_of = functools.cache(context.get_abi_sizeof)
 @functools.cache
 def item_size(dtype: Any) -> int:
     return int(size_of(context.get_data_type(dtype)))
+
+
+def count_words(kind: Any) -> int:
+    """That an argument takes in a call of a native entry point, which `wrapper` describes."""
+    if isinstance(kind, types.BaseTuple):
+        return sum(map(count_words, kind))
+    return _DATA_WORD + 1 + 2 * kind.ndim if is_array(kind) else -(-size_of(llvm_type(kind)) // 8)
+
+
+def store_words(builder: Any, kinds: Any, arguments: Any, words: Any, start: int = 0) -> None:
+    """Write split arguments for such a call. It skips the words of an array that `split` does not read."""
+    for kind, value in zip(kinds, arguments, strict=True):
+        if isinstance(kind, types.BaseTuple):
+            store_words(builder, kind, value, words, start)
+        else:
+            own = enumerate(scalars(value), _DATA_WORD) if is_array(kind) else [(0, join(builder, kind, value))]
+            for word, each in own:
+                builder.store(each, builder.bitcast(builder.gep(words, [INTP(start + word)]), each.type.as_pointer()))
+        start += count_words(kind)
 
 
 def make(kind: Any, make_scalar: Callable[[Any], Any]) -> Any:

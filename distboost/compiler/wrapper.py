@@ -42,7 +42,7 @@ def make_wrappers(name: str, kernel: LoweredFunction, kinds: tuple[Any, ...]) ->
         count = len(list(values.scalars(values.make(kind, id))))
         if own := [i for i in range(count) if scalars + i in used]:
             arguments.append(_Argument(kind, path, words, own))
-        words, scalars = words + _count_words(kind), scalars + count
+        words, scalars = words + values.count_words(kind), scalars + count
     module = context.create_module(name)
     _define_python_function(module, name, kernel, arguments, words, _define_native(module, name, kernel, arguments))
     return str(cgutils.normalize_ir_text(str(module)))
@@ -51,10 +51,6 @@ def make_wrappers(name: str, kernel: LoweredFunction, kinds: tuple[Any, ...]) ->
 def _flatten(kinds: Any, path: tuple[int, ...]) -> Iterator[tuple[Any, tuple[int, ...]]]:
     for index, kind in enumerate(kinds):
         yield from _flatten(kind, (*path, index)) if isinstance(kind, types.BaseTuple) else [(kind, (*path, index))]
-
-
-def _count_words(kind: Any) -> int:
-    return 5 + 2 * kind.ndim if values.is_array(kind) else -(-values.size_of(values.llvm_type(kind)) // 8)
 
 
 def _define_native(module: Any, name: str, kernel: LoweredFunction, arguments: list[_Argument]) -> Any:

@@ -11,7 +11,7 @@ from distboost.distributed.team import Team
 from distboost.jit import device_function, formula, kernel, signed
 from distboost.numerics.intrinsics import address, aligned_zeros
 from distboost.tree.builder import GrowerConfig, TreeBuilder
-from distboost.tree.frontier import NO_SLOT, SUMS, Frontier, Nodes, can_split, left_sums_start, pick_splits
+from distboost.tree.frontier import NO_SLOT, SUMS, Frontier, Nodes, can_split, left_sums_start, pick_splits_kernel
 from distboost.tree.histogram import HistogramPart, build_histogram
 from distboost.tree.layout import BYTE_STRIDE, HistogramLayout
 from distboost.tree.levels import HistogramBuffers
@@ -107,7 +107,7 @@ def _grow_by_panels(
                 _search_panels(thread, buffers, nodes, node, searcher, rows, tree, split)
         if not barrier_wait(barrier, threads):
             break
-        pick_splits(frontier, buffers.found, tree.params, units)
+        pick_splits_kernel(frontier, buffers.found, tree.params, units)
     if frontier.state[0]["jobs"]:
         frontier.state[0]["out_of_nodes"] = 1  # the barrier was cancelled, and the tree must not be used
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distboost.jit import device_function, formula, kernel, signed
+from distboost.jit import device_function, formula, kernel, linked_kernel, signed
 from distboost.numerics.randomness import derive
 from distboost.tree.gain import TreeParams, child_weights
 
@@ -135,8 +135,8 @@ def init_root(frontier: Frontier) -> None:
     frontier.jobs[0, 0], frontier.jobs[0, 1] = 0, -1
 
 
-@device_function
-def pick_splits(frontier: Frontier, found: np.ndarray, params: TreeParams, units: np.ndarray) -> int:
+@linked_kernel
+def pick_splits_kernel(frontier: Frontier, found: np.ndarray, params: TreeParams, units: np.ndarray) -> int:
     """Give the jobs' nodes the best of `found[searcher, row]`. Returns the number of new jobs: 0 at the end."""
     state = frontier.state[0]
     for row in range(2 * state["jobs"]):
@@ -163,9 +163,6 @@ def pick_splits(frontier: Frontier, found: np.ndarray, params: TreeParams, units
             state["nodes"] += 2
             _add_jobs(frontier, node, params, units)
     return state["jobs"]
-
-
-pick_splits_kernel = kernel(pick_splits)
 
 
 def grow_levels(

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from distboost.distributed.barrier import barrier_wait
-from distboost.jit import device_function, kernel, signed
+from distboost.jit import kernel, linked_kernel, signed
 from distboost.numerics.intrinsics import aligned_zeros
 from distboost.tree.frontier import (
     SUMS,
     Capacity,
     Frontier,
     codes_start,
-    pick_splits,
+    pick_splits_kernel,
 )
 from distboost.tree.histogram import SCRATCH_WORDS, HistogramPart, build_histogram
 from distboost.tree.layout import HistogramLayout
@@ -55,8 +55,10 @@ def make_buffers(
     )
 
 
-@device_function
-def _build_level(thread: int, buffers: HistogramBuffers, frontier: Frontier, rows: PageRows, tree: TreeContext) -> None:
+@linked_kernel
+def build_level_kernel(
+    thread: int, buffers: HistogramBuffers, frontier: Frontier, rows: PageRows, tree: TreeContext
+) -> None:
     """Partition a page's rows by the last splits, and add them to the histograms of the frontier's jobs."""
     nodes, entry, partition, scale = frontier.nodes, thread % len(buffers.built), rows.partition, tree.scale
     part = HistogramPart(0, tree.layout.slices[len(tree.layout.slices) - 1], 0)
@@ -85,8 +87,8 @@ def _build_level(thread: int, buffers: HistogramBuffers, frontier: Frontier, row
                 sums[0], sums[1] = (g, h) if is_first else (sums[0] + g, sums[1] + h)
 
 
-@device_function
-def _search_level(
+@linked_kernel
+def search_level_kernel(
     thread: int, buffers: HistogramBuffers, sources: int, frontier: Frontier, searcher: SplitSearcher, tree: TreeContext
 ) -> None:
     """Search this thread's slice of the sum of the first `sources` threads' histograms."""
@@ -97,10 +99,6 @@ def _search_level(
                 total += buffers.root_sums[source, i >> 1, i & 1]
             frontier.nodes.splits[0, SUMS + i] = total
     find_splits(searcher, buffers.built[:sources], frontier, tree, buffers.found[thread])
-
-
-# A single process needs only `grow_tree`, and never compiles these two by themselves.
-build_level_kernel, search_level_kernel = kernel(_build_level), kernel(_search_level)
 
 
 @kernel
@@ -116,12 +114,12 @@ def grow_tree(
     """A whole tree in one call, for when all shards are in one team's memory."""
     threads = len(buffers.found)
     while frontier.state[0]["jobs"]:
-        _build_level(thread, buffers, frontier, rows, tree)
+        build_level_kernel(thread, buffers, frontier, rows, tree)
         if not barrier_wait(barrier, threads):
             break
-        _search_level(thread, buffers, len(buffers.built), frontier, searcher, tree)
+        search_level_kernel(thread, buffers, len(buffers.built), frontier, searcher, tree)
         if not barrier_wait(barrier, threads):
             break
-        pick_splits(frontier, buffers.found, tree.params, tree.scale.units)
+        pick_splits_kernel(frontier, buffers.found, tree.params, tree.scale.units)
     if frontier.state[0]["jobs"]:
         frontier.state[0]["out_of_nodes"] = 1  # the barrier was cancelled, and the tree must not be used

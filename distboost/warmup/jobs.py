@@ -120,7 +120,7 @@ def _train_and_predict(kind: str, settings: list[dict[str, Any]]) -> None:
 def _train_on_shape(kind: str, rows: int) -> None:
     """For data whose trees are grown in a way of their own."""
     for params in (_BINARY | _SAMPLED, _CLASSES, _VECTORS):
-        matrix = samples.matrix(kind, rows, params["objective"])
+        matrix = samples.matrix(kind, rows, str(params["objective"]))
         for workers in _thread_layouts():
             _train(params, matrix, workers=workers)
 
