@@ -19,7 +19,7 @@ import numpy as np
 import distboost as db
 from benchmarks.generators import continuous
 from benchmarks.hosts import Host, isolate, make_bridge
-from distboost.tree import rehearsal
+from distboost.tree import allreduce_choice
 from distboost_actors import processes, remote_worker
 
 WAYS = ("driver", "reduce_scatter")
@@ -154,7 +154,7 @@ def main():
                 for gigabits in sorted(options.gigabits, reverse=True):  # the rows are loaded over the fastest
                     for host in [driver, *hosts[:count]]:
                         host.limit(gigabits)
-                    rehearsal._chosen.clear()  # real links keep their speed
+                    allreduce_choice._chosen.clear()  # real links keep their speed
                     with driver.entered():
                         results = compare(workers, matrix, SHAPES[name])
                     print_rows(name, count, gigabits, workers.settings.count, *results)

@@ -12,12 +12,12 @@ from distboost.distributed.budget import LEAST_SLOTS, MOST_BUILT_BYTES, MOST_KEP
 from distboost.distributed.shard import TreeInput
 from distboost.distributed.team import Hosts
 from distboost.tree.allreduce import Allreduce
+from distboost.tree.allreduce_choice import choose_allreduce
 from distboost.tree.builder import GrowerConfig, TreeBuilder
 from distboost.tree.feature_parallel import FeatureParallelBuilder, PanelBuilder, count_feature_threads, suits_panels
 from distboost.tree.frontier import Capacity
 from distboost.tree.gain import TreeParams
 from distboost.tree.layout import HistogramLayout, make_layout
-from distboost.tree.rehearsal import choose_allreduce
 from distboost_actors import Group, Worker
 
 _BIN_BYTES = 16

@@ -12,7 +12,7 @@ import distboost as db
 from distboost.distributed import budget
 from distboost.distributed.team import separate_hosts
 from distboost.storage.disk import disk_folder
-from distboost.tree import planning, rehearsal
+from distboost.tree import allreduce_choice, planning
 from distboost.tree.allreduce import Allreduce
 from distboost.tree.grower import Grower
 from tests.boosters import features
@@ -188,10 +188,10 @@ def test_forcing_shared_memory_on_separate_hosts_gets_a_warning(workers, monkeyp
     assert "allreduce=shared_memory needs workers that all share memory" in caplog.text
 
 
-def test_one_host_and_large_histograms_need_no_rehearsal():
-    assert rehearsal.choose_allreduce(None, ((0, 1),), 1, 10**9) is Allreduce.SHARED_MEMORY
-    assert rehearsal.choose_allreduce(None, separate_hosts(2), 1, 10**7) is Allreduce.REDUCE_SCATTER
-    assert rehearsal.choose_allreduce(None, separate_hosts(500), 1, 10**4) is Allreduce.REDUCE_SCATTER
+def test_one_host_and_large_histograms_need_no_timing():
+    assert allreduce_choice.choose_allreduce(None, ((0, 1),), 1, 10**9) is Allreduce.SHARED_MEMORY
+    assert allreduce_choice.choose_allreduce(None, separate_hosts(2), 1, 10**7) is Allreduce.REDUCE_SCATTER
+    assert allreduce_choice.choose_allreduce(None, separate_hosts(500), 1, 10**4) is Allreduce.REDUCE_SCATTER
 
 
 @pytest.mark.parametrize(
@@ -205,15 +205,17 @@ def test_the_way_with_the_slower_links_is_avoided_and_the_choice_is_kept(slow, s
         return call(function, *args)
 
     monkeypatch.setattr(group, "call", delayed)
-    assert rehearsal.choose_allreduce(group, ((0, 1), (2,)), 1, size).value == expected
+    assert allreduce_choice.choose_allreduce(group, ((0, 1), (2,)), 1, size).value == expected
     monkeypatch.setattr(group, "call", None)
-    assert rehearsal.choose_allreduce(group, ((0, 1), (2,)), 1, size).value == expected
+    assert allreduce_choice.choose_allreduce(group, ((0, 1), (2,)), 1, size).value == expected
 
 
 def test_a_run_changes_its_way_only_for_a_large_gain(workers, monkeypatch):
     def choose(size, by_driver, in_use):
-        monkeypatch.setattr(rehearsal, "_time", lambda _, way, *__: 1 if way is rehearsal._scatter else by_driver)
-        return rehearsal.choose_allreduce(workers.group(), separate_hosts(3), 1, size, in_use).value
+        monkeypatch.setattr(
+            allreduce_choice, "_time", lambda _, way, *__: 1 if way is allreduce_choice._scatter else by_driver
+        )
+        return allreduce_choice.choose_allreduce(workers.group(), separate_hosts(3), 1, size, in_use).value
 
     assert [choose(1, 1.5, None), choose(2, 1.5, "driver")] == ["reduce_scatter", "driver"]
     assert [choose(3, 3, "driver"), choose(4, 0.7, "reduce_scatter")] == ["reduce_scatter"] * 2
