@@ -96,7 +96,7 @@ def test_packed_sums_leave_shared_memory_before_they_overflow(trial, any_rows_ar
 
 
 def test_nodes_whose_parent_kept_no_histogram(trial, monkeypatch):
-    monkeypatch.setattr("distboost.tree.grower.MOST_KEPT_BYTES", 0)
+    monkeypatch.setattr("distboost.tree.planning.MOST_KEPT_BYTES", 0)
     data = db.DMatrix(*few_valued(trial.size(100, 100_000), 2))
     trial.assert_same({"max_depth": trial.size(5, 8), "min_child_weight": 0}, data, rounds=1)
 

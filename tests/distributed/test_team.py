@@ -105,8 +105,11 @@ def test_an_error_releases_the_others(workers):
     assert_released(workers.group())
 
 
-def test_an_interrupt_of_the_driver_releases_the_workers(workers):
+def test_an_interrupt_of_the_driver_releases_the_workers(workers, request):
     group = workers.group()
+    # A shell starts its background jobs with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     threading.Timer(0.3, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         group.call(wait_for_the_last, lambda: None)

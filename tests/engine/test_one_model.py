@@ -9,7 +9,7 @@ import scipy.sparse
 from sklearn.metrics import roc_auc_score
 
 import distboost as db
-from distboost.tree import grower
+from distboost.tree import planning
 from tests.samples import base, few_valued, mixed_table
 
 SAMPLED = {"subsample": 0.7, "colsample_bytree": 0.7, "colsample_bylevel": 0.7, "colsample_bynode": 0.7, "seed": 3}
@@ -113,7 +113,7 @@ def test_memory_limits_change_no_tree(monkeypatch, limits, params):
     data = db.DMatrix(*base(features=30))
     expected = model_bytes(params, data, rounds=2)
     for name, value in limits.items():
-        monkeypatch.setattr(grower, name, value)
+        monkeypatch.setattr(planning, name, value)
     assert model_bytes(params, data, db.Workers("threads", 2, 1), rounds=2) == expected
 
 

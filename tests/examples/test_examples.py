@@ -34,7 +34,7 @@ def test_the_demo_can_run_twice(example, ray_workers, tmp_path, capsys):
 
 def test_the_recipe_bins_once_and_picks_the_better_choices(example, monkeypatch):
     plans, plan = [], loading.plan_binning
-    monkeypatch.setattr(loading, "plan_binning", lambda *args: plans.append(args) or plan(*args))
+    monkeypatch.setattr(loading, "plan_binning", lambda *args, **options: plans.append(args) or plan(*args, **options))
     data = db.DMatrix(mixed_table(900), label="positive", drop="y")
     stages = [{"max_depth": [1, 4], "min_child_weight": [1, 40]}, {"gamma": [60, 0]}]
     with db.Workers(threads=1) as workers:
