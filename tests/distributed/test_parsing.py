@@ -9,6 +9,7 @@ from distboost import DataError, DMatrix
 from distboost.data.dataset import describe
 from distboost.data.sources.chunk_cache import keeps_chunks
 from distboost.distributed.cluster import Cluster
+from distboost.distributed.layout import contiguous_layout
 from distboost.distributed.parsing import parsing_once
 from tests.data.reading import write
 
@@ -19,6 +20,8 @@ def features(block):
 
 def test_a_worker_finds_its_rows_among_those_that_it_scanned(workers, tmp_path):
     cluster = Cluster(workers)
+    members = cluster.group.members  # earlier runs may have found one slower, but the blocks below are equal
+    cluster.placement.switch_to(contiguous_layout(members, [member.threads for member in members]))
     numbers = np.arange(200 * cluster.shard_count).reshape(-1, 10)
     files = [
         write(tmp_path / f"{index}.csv", "x,y\n" + "".join(f"{x},{x % 2}\n" for x in own))
