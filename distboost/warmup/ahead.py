@@ -15,7 +15,7 @@ def ahead_lines() -> str:
     lines = [
         format_line(module, name, signature)
         for module in list(sys.modules)
-        if module.startswith("distboost.tree.")
+        if module.startswith(("distboost.tree.", "distboost.distributed."))
         for name, value in vars(sys.modules[module]).items()
         if jit.is_kernel(value) and value.__module__ == module
         for signature in value.signatures
