@@ -87,8 +87,8 @@ def count_bits(_: Any, word: Any) -> Any:
 
 @intrinsic
 def trailing_zeros(_: Any, word: Any) -> Any:
-    """Of a word that is not zero."""
-    return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(1))
+    """64 for a word of zeros."""
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(0))
 
 
 @intrinsic

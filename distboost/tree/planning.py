@@ -18,9 +18,9 @@ from distboost.tree.feature_parallel import FeatureParallelBuilder, PanelBuilder
 from distboost.tree.frontier import Capacity
 from distboost.tree.gain import TreeParams
 from distboost.tree.layout import HistogramLayout, make_layout
+from distboost.tree.occupancy import BIN_BYTES
 from distboost_actors import Group, Worker
 
-_BIN_BYTES = 16
 _BUILT_BYTES = 16 * 2**20  # for each shard: the histograms of one tree in one exchange
 _CACHE_BYTES = 2**19  # the same in shared memory, where it pays to search histograms while they are in cache
 _MOST_JOBS = 128
@@ -82,7 +82,7 @@ class Planner:
 
     @property
     def _histogram_bytes(self) -> int:
-        return max(1, int(self._layout.slices[-1])) * self.outputs * _BIN_BYTES
+        return max(1, int(self._layout.slices[-1])) * self.outputs * BIN_BYTES
 
     def _allows_whole_trees(self, group: Group, rooms: list[WorkerRoom]) -> bool:
         if self.builder.levels_have_latency:

@@ -7,6 +7,7 @@ from llvmlite import ir
 from numba import types
 
 from distboost.jit import formula
+from distboost.numerics.intrinsics import count_bits, trailing_zeros
 from distboost.numerics.llvm import INT8, array_data, intrinsic, vector_pointer
 
 WORD = 64  # flags that are read at once. Both arrays need this many cells of room after the last flag
@@ -23,10 +24,10 @@ def list_set_flags(flags: np.ndarray, count: int, positions: np.ndarray) -> int:
         bits = _flag_bits(flags, start)
         if count - start < WORD:
             bits &= (1 << (count - start)) - 1
-        end = found + _count_bits(bits)
+        end = found + count_bits(bits)
         while True:
             for i in range(_AT_ONCE):
-                positions[np.uint64(found + i)] = start + _lowest_bit(bits)
+                positions[np.uint64(found + i)] = start + trailing_zeros(bits)
                 bits &= bits - 1
             found += _AT_ONCE
             if not bits:
@@ -42,13 +43,3 @@ def _flag_bits(_: Any, flags: Any, start: Any) -> Any:
         return builder.bitcast(builder.icmp_unsigned("!=", builder.load(at, align=1), _FLAGS(None)), ir.IntType(WORD))
 
     return types.int64(flags, types.int64), generate
-
-
-@intrinsic
-def _count_bits(_: Any, bits: Any) -> Any:
-    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
-
-
-@intrinsic
-def _lowest_bit(_: Any, bits: Any) -> Any:
-    return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(0))

@@ -10,7 +10,7 @@ from distboost.background import map_on_threads
 from distboost.data.batch import starts_of
 from distboost.jit import kernel, signed
 from distboost.numerics.radix_sort import COUNT_SHAPE, sort_into_either
-from distboost.numerics.sorting import key_value, sort_key
+from distboost.numerics.sorting import key_group, key_value, sort_key
 
 Result = TypeVar("Result")
 
@@ -144,13 +144,13 @@ def group_by_feature(keys: np.ndarray, weights: np.ndarray, features: int) -> Fe
 @kernel
 def _group(keys: np.ndarray, weights: np.ndarray, grouped: FeatureValues) -> None:
     for i in range(len(keys)):
-        grouped.sizes[np.uint64(keys[i] >> 32)] += 1
+        grouped.sizes[np.uint64(key_group(keys[i]))] += 1
     end = 0
     for i in range(len(grouped.sizes)):
         end += grouped.sizes[i]
         grouped.starts[i] = end
     for i in range(len(keys)):
-        feature = np.uint64(keys[i] >> 32)
+        feature = np.uint64(key_group(keys[i]))
         at = grouped.starts[feature] = grouped.starts[feature] - 1
         grouped.values[np.uint64(at)] = key_value(keys[i])
         if len(weights):
