@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from distboost.cuda.gpu import Array, Gpu, Workspace
 from distboost.data.batch import starts_of
 from distboost.data.binned import BYTE, BYTE_CODES
 from distboost.data.binning.stores import sparse_defaults
+from distboost.device.gpu import Array, Gpu, Workspace
 from distboost.distributed.binned_shard import BinnedShard
 from distboost.errors import DataError
 

@@ -15,12 +15,12 @@ from distboost.boosters.base import BoosterContext, GradientBooster
 from distboost.boosters.gbtree import GBTree, TreeGrower, adds_trees_as_grown
 from distboost.boosters.prediction_cache import PredictionCache
 from distboost.cuda.builder import GpuTreeBuilder
-from distboost.cuda.devices import gpu_of
 from distboost.cuda.gradients import can_compute, fill_device_gradients
 from distboost.cuda.metrics import can_measure, measure_all
 from distboost.cuda.sampling import DeviceSampler
 from distboost.cuda.state import DeviceInput, DeviceState
 from distboost.data.dataset import Dataset
+from distboost.device.devices import gpu_of
 from distboost.distributed.cluster import Ref
 from distboost.distributed.memory import estimate_bytes
 from distboost.distributed.shard import Shard, ShardedRows, TreeInput

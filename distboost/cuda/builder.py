@@ -10,14 +10,14 @@ import numpy as np
 
 from distboost.cuda import histogram, partition
 from distboost.cuda.bins import DeviceBins, device_bins_of
-from distboost.cuda.devices import gpu_of
-from distboost.cuda.gpu import Array
 from distboost.cuda.histogram import PANEL, UNUSED
-from distboost.cuda.language import SLOTS
 from distboost.cuda.routes import make_split_tables
 from distboost.cuda.state import DeviceInput
 from distboost.data.binned import SPARSE
 from distboost.data.binning.stores import sparse_bin_starts
+from distboost.device.devices import gpu_of
+from distboost.device.gpu import Array
+from distboost.device.language import SLOTS
 from distboost.distributed.barrier import barrier_wait
 from distboost.distributed.binned_shard import BinnedShard
 from distboost.distributed.shard import TreeInput
@@ -46,7 +46,7 @@ class GpuTreeBuilder(TreeBuilder):
         self._histograms: DeviceHistograms | None = None
 
     @staticmethod
-    def count_threads(shards: int, searched_bins: int) -> int:
+    def count_threads(shards: int, searched_bins: int, workers: int) -> int:
         """Threads share the search but wake one by one, so their best number is a square root."""
         return min(max(math.isqrt(searched_bins // _WAKING_BINS), 1), shards)
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from distboost.cuda.gpu import Array
-from distboost.cuda.language import SLOTS, Kernel, cuda, gpu_kernel
 from distboost.cuda.state import DeviceSet, DeviceState
+from distboost.device.gpu import Array
+from distboost.device.language import SLOTS, Kernel, cuda, gpu_kernel
 from distboost.jit import signed
 from distboost.numerics.elementary import exp
 from distboost.objectives.base import Objective, labels_of

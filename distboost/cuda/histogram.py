@@ -14,10 +14,10 @@ import numpy as np
 from numba import int32
 
 from distboost.cuda.bins import Bins
-from distboost.cuda.gpu import Array
-from distboost.cuda.language import Kernel, cuda, gpu_kernel
 from distboost.cuda.partition import LINE, range_of
 from distboost.data.binned import BYTE_CODES
+from distboost.device.gpu import Array
+from distboost.device.language import Kernel, cuda, gpu_kernel
 from distboost.jit import signed
 from distboost.tree.fixed_point import PACKED_RUN
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numba import float64, int64
 
-from distboost.cuda.gpu import Array
 from distboost.cuda.gradients import normaliser
-from distboost.cuda.language import SLOTS, Kernel, cuda, gpu_kernel
 from distboost.cuda.state import DeviceSet
+from distboost.device.gpu import Array
+from distboost.device.language import SLOTS, Kernel, cuda, gpu_kernel
 from distboost.metrics.base import Metric
 from distboost.metrics.classification import MulticlassError, MulticlassLogLoss
 from distboost.metrics.rowwise import MeanLoss

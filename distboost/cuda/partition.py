@@ -11,10 +11,10 @@ import numpy as np
 from numba import uint32
 
 from distboost.cuda.bins import Bins, row_number
-from distboost.cuda.gpu import Array
-from distboost.cuda.language import SLOTS, cuda, gpu_kernel
 from distboost.cuda.routes import code_of, goes_left, write_route
 from distboost.data.binned import BYTE, Bundling, Cuts
+from distboost.device.gpu import Array
+from distboost.device.language import SLOTS, cuda, gpu_kernel
 from distboost.jit import kernel, signed
 from distboost.tree.fixed_point import fixed_gradient, fixed_hessian
 from distboost.tree.frontier import Frontier

@@ -7,9 +7,9 @@ column, set if it goes left. The bits come from the CPU's own table, so the GPU 
 import numpy as np
 
 from distboost.cuda.bins import Bins
-from distboost.cuda.gpu import Array
-from distboost.cuda.language import cuda, gpu_kernel
 from distboost.data.binned import BYTE, BYTE_CODES, WIDE, Bundling, Cuts
+from distboost.device.gpu import Array
+from distboost.device.language import cuda, gpu_kernel
 from distboost.jit import formula, kernel, signed
 from distboost.tree.frontier import FEATURE, Nodes
 from distboost.tree.partition import fill_table

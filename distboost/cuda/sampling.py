@@ -4,10 +4,10 @@ import numpy as np
 from numba import uint32
 
 from distboost.cuda.bins import row_number
-from distboost.cuda.gpu import Array
 from distboost.cuda.gradients import measure_on_device
-from distboost.cuda.language import cuda, gpu_kernel
 from distboost.cuda.state import DeviceState
+from distboost.device.gpu import Array
+from distboost.device.language import cuda, gpu_kernel
 from distboost.jit import signed
 from distboost.tree.sampling import BUCKET_SHIFT, BUCKETS, RowSample, gradient_size, is_sampled
 from distboost_actors import Worker

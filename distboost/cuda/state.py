@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from distboost.cuda.bins import DeviceBins, device_bins_of
-from distboost.cuda.devices import gpu_of
-from distboost.cuda.gpu import Array, Gpu
 from distboost.cuda.routes import add_leaves_on_device, make_split_tables, write_routes
 from distboost.data.batch import Targets
 from distboost.data.distributed_rows import ScoredRows
+from distboost.device.devices import gpu_of
+from distboost.device.gpu import Array, Gpu
 from distboost.distributed.shard import TreeInput
 from distboost.model.tree import Tree
 from distboost.objectives.weighted_sums import weight_sum

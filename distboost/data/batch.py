@@ -76,9 +76,22 @@ def is_column_major(values: np.ndarray) -> bool:
     return not values.flags.c_contiguous
 
 
+def is_on_gpu(values: Any) -> bool:
+    return hasattr(values, "__cuda_array_interface__")
+
+
+def on_host(values: Any) -> Any:
+    """A copy of an array that is in a GPU's memory. Anything else passes as it is."""
+    if not is_on_gpu(values):
+        return values
+    from distboost.device.arrays import download
+
+    return download(values)
+
+
 def unmasked(values: Any) -> np.ndarray:
     """As an array, with NaN where a masked array has a mask."""
-    array = np.asarray(values)
+    array = np.asarray(on_host(values))
     if not (hasattr(values, "filled") and np.ma.is_masked(values)):
         return array
     return np.where(values.mask, np.nan, array if array.dtype.kind in "biuf" else array.astype(object))

@@ -46,6 +46,10 @@ class BinnedShard:
         """All in one page, for the methods that cannot work otherwise."""
         return self.pages.whole()
 
+    @property
+    def is_whole(self) -> bool:
+        return self.pages.is_whole
+
     def piece(self, start: int, stop: int) -> BinnedPiece:
         """A copy of the data set's rows `start` to `stop`. Another thread may train meanwhile."""
         first, last = start - self.block.first_row, stop - self.block.first_row

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distboost.boosters.row_passes import fill_gradients
-from distboost.data.batch import Targets
+from distboost.data.batch import Targets, on_host
 from distboost.data.distributed_rows import ScoredRows
 from distboost.data.matrix import DMatrix
 from distboost.distributed.loading import RowSet
@@ -139,7 +139,7 @@ def _as_pairs(result: Any, outputs: int, rows: int) -> np.ndarray:
         raise DataError(f"A custom objective must return (gradients, hessians), not {type(result).__name__}.")
     pairs = np.empty((outputs, rows, 2), np.float32)
     for i, name in enumerate(("gradients", "hessians")):
-        values = np.asarray(result[i])
+        values = np.asarray(on_host(result[i]))
         if values.shape not in ((rows, outputs), (rows * outputs,), (rows * outputs, 1)):
             raise DataError(f"The custom objective's {name} have shape {values.shape}, not ({rows}, {outputs}).")
         pairs[..., i] = values.reshape(rows, outputs).T

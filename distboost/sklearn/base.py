@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from distboost.booster import Booster
 from distboost.callback import EarlyStopping
 from distboost.data.arguments import column_names
+from distboost.data.batch import is_on_gpu
 from distboost.data.matrix import DMatrix
 from distboost.errors import DataError, ModelError, ParameterError
 from distboost.model.prediction import PredictionOptions, predict_data
@@ -246,7 +247,7 @@ class XGBModel(ParameterizedEstimator):
 
     def _check_features(self, X: Any, labelled: bool) -> Any:
         """Data frames pass unchanged: an array could hold neither their categories nor their names."""
-        if hasattr(X, "__arrow_c_stream__") or hasattr(X, "iloc"):
+        if hasattr(X, "__arrow_c_stream__") or hasattr(X, "iloc") or is_on_gpu(X):
             return X
         if np.ma.is_masked(X):
             X = X.astype(np.float64).filled(np.nan)

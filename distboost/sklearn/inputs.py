@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distboost.data.batch import on_host
 from distboost.errors import DataError, ParameterError
 
 
@@ -27,7 +28,7 @@ def plain_array(values: Any, name: str) -> Any:
     """
     if np.ma.is_masked(values):
         raise DataError(f"{name} has {np.ma.count_masked(values):,} masked values. Fill them, or leave their rows out.")
-    array = np.asarray(values)
+    array = np.asarray(on_host(values))
     if not array.ndim:  # such as None or a sparse matrix, which later checks name
         return values
     from_objects = array.dtype == object or (array.dtype.kind == "U" and isinstance(values, list | tuple))

@@ -107,7 +107,7 @@ class TreeBuilder:
             self.searchers = [plan.make_searcher(first + thread, capacity) for thread in self.threads]
 
     @staticmethod
-    def count_threads(shards: int, searched_bins: int) -> int:
+    def count_threads(shards: int, searched_bins: int, workers: int) -> int:
         """How many to use on a worker that has this many shards, and searches up to this many bins for a tree."""
         return shards
 
@@ -117,6 +117,10 @@ class TreeBuilder:
 
     def take_rows(self, inputs: list[TreeInput], outputs: slice) -> None:
         self.shards = [rows_of(each, outputs, self.config.capacity, self._place) for each in inputs]
+
+    def grow(self) -> None:
+        """The whole tree that `start_tree` began, together with the rest of the team."""
+        self.team.run(lambda thread: self.grow_on_thread(self.barrier, thread))
 
     def grow_on_thread(self, barrier: np.ndarray, thread: int) -> None:
         self.init_root(thread)

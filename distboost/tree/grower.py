@@ -5,7 +5,6 @@ exchange, in which the trees of a round go together, and the driver picks the sp
 """
 
 import contextlib
-import functools
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -206,7 +205,7 @@ def _grow_in_team(
     """
     (builder,) = _workspace_of(worker, shards).builders
     with contextlib.suppress(CallAborted), builder.team as team:
-        if not all(shard.input.binned.pages.is_whole for shard in shards):
+        if not all(shard.input.binned.is_whole for shard in shards):
             team.cancel()
         trees = [] if team.is_cancelled else grow(builder, shards, *args)
     if team.is_cancelled:
@@ -220,7 +219,7 @@ def _grow_in_team(
 
 def _grow_tree(builder: TreeBuilder, shards: list[ShardGrower], request: TreeRequest, eta: float) -> list[Tree | None]:
     builder.start_tree([shard.input for shard in shards], shards[0].config, request)
-    builder.team.run(functools.partial(builder.grow_on_thread, builder.barrier))
+    builder.grow()
     frontier, penalty = builder.frontiers[0], builder.config.params.penalty
     if frontier.state["out_of_nodes"][0]:
         return [None]

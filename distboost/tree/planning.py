@@ -42,7 +42,7 @@ class WorkerRoom(NamedTuple):
 
 def measure_room(worker: Worker, inputs: list[TreeInput]) -> WorkerRoom:
     budget, rows = budget_of(worker), sum(each.binned.block.rows for each in inputs)
-    paged = not all(each.binned.pages.is_whole for each in inputs)
+    paged = not all(each.binned.is_whole for each in inputs)
     free = budget.limit - budget.essential_bytes - budget.bin_bytes
     return WorkerRoom(paged, budget.histogram_bytes, free, len(inputs), rows)
 
@@ -96,7 +96,7 @@ class Planner:
         """How many threads of each worker take part, and how they divide the work."""
         layout, nodes = self._layout, min(capacity.nodes // 2, 2 * self.params.max_leaves or capacity.nodes)
         searched = int(layout.slices[-1]) * capacity.outputs * nodes // group.size
-        threads = tuple(self.builder.count_threads(room.shards, searched) for room in rooms)
+        threads = tuple(self.builder.count_threads(room.shards, searched, group.size) for room in rooms)
         if threads == (1,) and not capacity.speculative:
             count = count_feature_threads(layout, self.rows, group.threads)
             if suits_panels(layout, self.rows):

@@ -12,7 +12,7 @@ collect_ignore_glob = [] if importlib.util.find_spec("numba_cuda") else ["test_*
 
 
 def has_card():
-    from distboost.cuda.card import count_cards
+    from distboost.device.card import count_cards
 
     try:
         return count_cards() > 0
@@ -39,11 +39,12 @@ class Trial:
 @pytest.fixture
 def simulator(monkeypatch):
     """For this process only: `NUMBA_ENABLE_CUDASIM` would take numba-cuda's compiler away from the other tests."""
-    from distboost.cuda import devices
-    from distboost.cuda.simulator import SimulatedGpu
+    from distboost.device import devices
+    from distboost.device.simulator import SimulatedGpu
 
     gpu = SimulatedGpu()
     monkeypatch.setattr(devices, "_open", lambda device, rank: gpu)
+    monkeypatch.setattr(devices, "_is_simulated", lambda: True)
     return gpu
 
 

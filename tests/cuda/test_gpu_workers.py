@@ -10,7 +10,7 @@ import numba
 import pytest
 
 import distboost as db
-from distboost.cuda import devices
+from distboost.device import devices
 from distboost.errors import ClusterError, DataError, ParameterError
 from tests.cuda.conftest import has_card
 from tests.samples import few_valued
@@ -142,6 +142,6 @@ def test_rounds_move_no_rows_across_the_bus(simulator, monkeypatch):
 def test_the_cpu_imports_nothing_of_the_gpu():
     script = (
         "import sys, distboost as db; db.train({}, db.DMatrix([[0], [1], [2]], [0, 1, 2]), 1);"
-        "assert not [name for name in sys.modules if name.startswith(('distboost.cuda', 'numba.cuda', 'cuda'))]"
+        "assert not [m for m in sys.modules if m.startswith(('distboost.cuda', 'distboost.device', 'numba.cuda', 'cuda'))]"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import distboost as db
-from distboost.cuda import compiler
 from distboost.cuda.gradients import can_compute
-from distboost.cuda.language import gpu_kernel
+from distboost.device import compiler
+from distboost.device.language import gpu_kernel
 from distboost.objectives.registry import make_objective
 from distboost.params import Params
 from tests.objectives.tasks import TASKS

@@ -67,7 +67,7 @@ def warm_cache(tmp_path_factory):
 
 def cpu_kernels():
     for found in pkgutil.walk_packages(distboost.__path__, "distboost."):
-        if found.name.split(".")[1] not in ("cuda", "sklearn", "plotting"):
+        if found.name.split(".")[1] not in ("cuda", "device", "sklearn", "plotting"):
             for value in vars(importlib.import_module(found.name)).values():
                 if jit.is_kernel(value) and value.__module__ == found.name:
                     yield value

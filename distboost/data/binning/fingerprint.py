@@ -26,12 +26,17 @@ def cell_term(factor: np.uint64, value: np.float32) -> np.uint64:
     return np.uint64(float_bits(value) + 1 if value == value else 0) * factor
 
 
+@formula
+def row_term(state: np.uint64, row: int) -> np.uint64:
+    return derive(state ^ derive(np.uint64(1), row), 0)
+
+
 @kernel
 def sum_rows(states: np.ndarray, first_row: int, checksums: np.ndarray) -> np.uint64:
     """Unless `checksums` is empty, the low half of each row's term is also added to it."""
     total = np.uint64(0)
     for i in range(len(states)):
-        states[i] = derive(states[i] ^ derive(np.uint64(1), first_row + i), 0)
+        states[i] = row_term(states[i], first_row + i)
         total += states[i]
     for i in range(min(len(states), len(checksums))):
         checksums[i] += np.uint32(states[i])

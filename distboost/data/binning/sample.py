@@ -12,7 +12,7 @@ from distboost.jit import formula, kernel
 from distboost.numerics.randomness import Purpose, stream, uniform
 from distboost.numerics.sorting import grouped_key
 
-_STREAM = stream(Purpose.CUTS)
+CUTS_STREAM = stream(Purpose.CUTS)
 _MOST_ROOM = 1 << 24  # cells
 _DRAWN_ROWS = 1 << 16  # at a time
 _GROUP_ROWS = 64  # read together, one feature at a time, which suits both orders in memory
@@ -82,7 +82,7 @@ def draw_rows(block: Block, rate: float) -> tuple[np.ndarray, np.ndarray]:
     found, draws = [], np.empty(min(block.rows, _DRAWN_ROWS))
     for start in range(0, max(block.rows, 1), _DRAWN_ROWS):
         own = draws[: block.rows - start]
-        _draw(_STREAM, block.first_row + start, own)
+        _draw(CUTS_STREAM, block.first_row + start, own)
         rows = np.flatnonzero(own < rate)
         found.append((rows + start, own[rows]))
     all_rows, all_draws = map(np.concatenate, zip(*found, strict=True))
@@ -99,7 +99,12 @@ def sample_block(block: Block, rates: np.ndarray, mean_weight: float | None) -> 
 def sample_batch(batch: Batch, rates: np.ndarray, mean_weight: float | None = None) -> QuantileSample:
     """Sample each present cell at its feature's rate. With `mean_weight`, heavier rows are proportionally likelier."""
     draws = np.empty(batch.targets.rows)
-    _draw(_STREAM, batch.first_row, draws)
+    _draw(CUTS_STREAM, batch.first_row, draws)
+    return sample_drawn(batch, draws, rates, mean_weight)
+
+
+def sample_drawn(batch: Batch, draws: np.ndarray, rates: np.ndarray, mean_weight: float | None) -> QuantileSample:
+    """`sample_batch` for rows that need not be consecutive, each with its draw."""
     weights = batch.targets.weight
     if mean_weight is None or weights is None:
         return QuantileSample(_take(batch.values, draws, rates, with_rows=False)[0], np.empty(0))

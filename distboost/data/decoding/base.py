@@ -36,7 +36,7 @@ class RowReader:
     """Reads and decodes consecutive fragments, whose rows have been counted. Rows keep their numbers in the source."""
 
     def __init__(self, fragments: Sequence[Fragment], decoder: Decoder, first_row: int = 0) -> None:
-        self._fragments, self._decoder = fragments, decoder
+        self.fragments, self.decoder = fragments, decoder
         self._starts = first_row + starts_of([fragment.rows or 0 for fragment in fragments])
 
     @property
@@ -45,32 +45,32 @@ class RowReader:
 
     def between(self, start: int, stop: int) -> "RowReader":
         if start == stop:
-            return RowReader([self._fragments[0].between(0, 0)], self._decoder, start)
+            return RowReader([self.fragments[0].between(0, 0)], self.decoder, start)
         fragments = []
         for index in range(self._index(start), self._index(stop - 1) + 1):
             first, last = self._starts[index : index + 2].tolist()
             if first < last:
-                fragments.append(self._fragments[index].between(max(start, first) - first, min(stop, last) - first))
-        return RowReader(fragments, self._decoder, start)
+                fragments.append(self.fragments[index].between(max(start, first) - first, min(stop, last) - first))
+        return RowReader(fragments, self.decoder, start)
 
     def batches(self) -> Iterator[Batch]:
         """At least one batch."""
         if not self.rows:
-            yield replace(self._decoder.empty(self._fragments[0]), first_row=int(self._starts[0]))
+            yield replace(self.decoder.empty(self.fragments[0]), first_row=int(self._starts[0]))
             return
-        for fragment, first in zip(self._fragments, self._starts.tolist(), strict=False):
+        for fragment, first in zip(self.fragments, self._starts.tolist(), strict=False):
             done = 0
-            for raw in fragment.read(self._decoder.projection):
-                batch = self._decoder.decode(raw, fragment, done)
+            for raw in fragment.read(self.decoder.projection):
+                batch = self.decoder.decode(raw, fragment, done)
                 yield replace(batch, first_row=first + done)
                 done += batch.targets.rows
             if done != fragment.rows:
-                place = fragment.locate(done, self._decoder.projection)
+                place = fragment.locate(done, self.decoder.projection)
                 raise DataError(f"The data is damaged, or changed while it was being read: it ends before {place}.")
 
     def locate(self, row: int) -> str:
         index = self._index(row)
-        return self._fragments[index].locate(row - int(self._starts[index]), self._decoder.projection)
+        return self.fragments[index].locate(row - int(self._starts[index]), self.decoder.projection)
 
     def _index(self, row: int) -> int:
         return int(np.searchsorted(self._starts, row, side="right")) - 1

@@ -12,7 +12,7 @@ from distboost.data.binning.commonest import find_commonest
 from distboost.data.binning.cuts import find_cuts
 from distboost.data.binning.dense import DenseBinner
 from distboost.data.binning.fingerprint import cell_term, multiplier
-from distboost.data.binning.sample import _STREAM, sample_batch
+from distboost.data.binning.sample import CUTS_STREAM, sample_batch
 from distboost.data.binning.search import make_search_tables
 from distboost.data.binning.sparse import SparseBinner
 from distboost.data.binning.statistics import Survey, block_statistics, merge_statistics
@@ -125,7 +125,7 @@ def test_counts_largest_values_and_distinct_values_up_to_a_limit(shape, form):
         assert values_of([found.distinct], feature) == each.tolist() * (len(each) <= limit)
         assert values_of(found.sample, feature) == sorted(column[column == column])
         with np.errstate(over="ignore"):
-            drawn = uniform(_STREAM, np.arange(len(x))) < 0.5
+            drawn = uniform(CUTS_STREAM, np.arange(len(x))) < 0.5
         assert values_of(found.small_sample, feature) == sorted(column[drawn & (column == column)])
 
 
@@ -176,7 +176,7 @@ def test_a_cell_is_sampled_if_its_rows_draw_is_under_its_features_rate(form, wei
     for (row, feature), value in np.ndenumerate(x):
         chance = rates[feature] * (max(float(weight[row]), 1.0) if weighted else 1.0)
         with np.errstate(over="ignore"):
-            if value == value and uniform(_STREAM, first + row) < chance:
+            if value == value and uniform(CUTS_STREAM, first + row) < chance:
                 expected.append((grouped_key(feature, value), float(weight[row]) / min(chance, 1.0)))
     assert sorted(sample.keys) == sorted(key for key, _ in expected)
     if weighted:

@@ -8,20 +8,22 @@ import operator
 import os
 import struct
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
 
-from distboost.cuda.compiler import ENTRY, OLDEST, Signature, machine_code, signature_of
-from distboost.cuda.gpu import Array, Gpu
-from distboost.cuda.language import Kernel
+from distboost.device.compiler import ENTRY, OLDEST, Signature, machine_code, signature_of
+from distboost.device.gpu import Array, Gpu, Launch
+from distboost.device.language import Kernel
+from distboost.device.programs import Program
 from distboost.errors import ClusterError, DataError, ParameterError
 
 _ATTRIBUTE = driver.CUdevice_attribute
+_ORDINAL = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 _SHARED_LIMIT = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-_STREAM = driver.CUstream(0)
+_STREAM = driver.CUstream(driver.CU_STREAM_LEGACY)
 
 
 @functools.cache
@@ -48,10 +50,18 @@ def count_cards() -> int:
     return _result(driver.cuDeviceGetCount())
 
 
+def ordinal_holding(pointer: int) -> int:
+    count_cards()
+    status, ordinal = driver.cuPointerGetAttribute(_ORDINAL, pointer)
+    if status:
+        raise DataError(f"The array says that it is on a GPU, but NVIDIA's driver does not know it ({status.name}).")
+    return int(ordinal)
+
+
 class CardArray:
     """A contiguous array on a card. Its memory lasts as long as it or any view of it."""
 
-    def __init__(self, pointer: int, shape: tuple[int, ...], dtype: np.dtype, base: "CardArray | None" = None) -> None:
+    def __init__(self, pointer: int, shape: tuple[int, ...], dtype: np.dtype, base: object = None) -> None:
         self.pointer, self.shape, self.dtype, self._base = pointer, shape, dtype, base
         self.nbytes = math.prod(shape) * dtype.itemsize
 
@@ -62,6 +72,13 @@ class CardArray:
         chosen, rest = range(len(self))[index], self.shape[1:]
         first, shape = (chosen.start, (len(chosen), *rest)) if isinstance(chosen, range) else (chosen, rest)
         return CardArray(self.pointer + first * math.prod(rest) * self.dtype.itemsize, shape, self.dtype, self)
+
+    def reshape(self, *shape: int) -> "CardArray":
+        return CardArray(self.pointer, shape, self.dtype, self)
+
+    def view(self, dtype: Any) -> "CardArray":
+        """As a type of the same size."""
+        return CardArray(self.pointer, self.shape, np.dtype(dtype), self)
 
     @functools.cached_property
     def words(self) -> tuple[int, ...]:
@@ -102,6 +119,12 @@ class Card(Gpu):
         self._free_with(memory, driver.cuMemFreeHost, pointer)
         return np.frombuffer(memory, dtype, math.prod(shape)).reshape(shape)
 
+    def view(self, pointer: int, shape: tuple[int, ...], dtype: Any, owner: object) -> Array:
+        return CardArray(pointer, shape, np.dtype(dtype), owner)
+
+    def synchronize(self) -> None:
+        self._call(driver.cuCtxSynchronize)
+
     def clear(self, array: Array) -> None:
         if array.nbytes:
             self._call(driver.cuMemsetD8Async, array.pointer, 0, array.nbytes, _STREAM)
@@ -115,6 +138,24 @@ class Card(Gpu):
             self._call(driver.cuMemcpyDtoH, target.ctypes.data, source.pointer, source.nbytes)
 
     def launch(self, kernel: Kernel, *args: Any) -> None:
+        arguments, _buffer = self._launch_arguments(kernel, args)
+        self._call(driver.cuLaunchKernel, *arguments)
+
+    def program(self, launches: Sequence[Launch]) -> Program:
+        popped, prepared = ctypes.c_void_p(), [self._launch_arguments(each[0], each[1:]) for each in launches]
+        calls = [
+            ("cuCtxPushCurrent_v2", self._context),
+            *(("cuLaunchKernel", *arguments) for arguments, _ in prepared),
+            ("cuStreamSynchronize", _STREAM),
+            ("cuCtxPopCurrent_v2", ctypes.addressof(popped)),
+        ]
+        return Program([(_address_of(name), *map(int, args)) for name, *args in calls], (launches, prepared, popped))
+
+    def check(self, status: int) -> None:
+        _result((driver.CUresult(status),))
+
+    def _launch_arguments(self, kernel: Kernel, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], object]:
+        """Those of cuLaunchKernel, and the buffer that they point to."""
         key, words = (kernel, signature_of(args)), _words_of(args)
         if key not in self._loaded:
             self._loaded[key] = self._load(*key)
@@ -124,8 +165,8 @@ class Card(Gpu):
         buffer = (ctypes.c_uint64 * (2 * count))()
         start = ctypes.addressof(buffer)
         struct.pack_into(f"{2 * count}Q", buffer, 0, *words, *range(start, start + 8 * count, 8))
-        geometry = blocks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes
-        self._call(driver.cuLaunchKernel, function, *geometry, _STREAM, start + 8 * count, 0)
+        geometry = kernel.grid or blocks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes
+        return (function, *geometry, _STREAM, start + 8 * count, 0), buffer
 
     def _load(self, kernel: Kernel, signature: Signature) -> tuple[Any, int]:
         """The function, and as many blocks as the card runs at once."""
@@ -151,6 +192,11 @@ class Card(Gpu):
                 self._call(free, pointer)
 
         weakref.finalize(owner, release).atexit = False
+
+
+@functools.cache
+def _address_of(name: str) -> int:
+    return ctypes.cast(getattr(ctypes.CDLL("libcuda.so.1"), name), ctypes.c_void_p).value or 0
 
 
 def _words_of(args: tuple[Any, ...]) -> list[int]:

@@ -1,18 +1,21 @@
 """What the rest of the package asks of a GPU, real or simulated."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from distboost.cuda.language import Kernel
+from distboost.device.language import Kernel
+from distboost.device.programs import Program
 
-# In a GPU's memory. It has `shape`, `dtype`, a length, and views by an index or a slice of its first axis.
+# In a GPU's memory. It has `shape`, `dtype`, a length, `reshape`, `view`, and views along its first axis.
 Array = Any
+Launch = tuple[Any, ...]  # a kernel and its arguments
 
 
 class Gpu(ABC):
-    """Operations take effect in the order of the calls, and only `download` waits for them."""
+    """Operations take effect in the order of the calls, and only `download` and `synchronize` wait for them."""
 
     identity: str  # the same in all processes that use this card
 
@@ -27,6 +30,14 @@ class Gpu(ABC):
         """Host memory that the GPU copies at full speed. What is uploaded from it must stay until the next download."""
 
     @abstractmethod
+    def view(self, pointer: int, shape: tuple[int, ...], dtype: Any, owner: object) -> Array:
+        """Memory of this GPU, or pinned memory, that lasts as long as `owner`."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all work on the GPU, that of other libraries too."""
+
+    @abstractmethod
     def clear(self, array: Array) -> None: ...
 
     @abstractmethod
@@ -39,6 +50,23 @@ class Gpu(ABC):
 
     @abstractmethod
     def launch(self, kernel: Kernel, *args: Any) -> None: ...
+
+    @abstractmethod
+    def program(self, launches: Sequence[Launch]) -> Program:
+        """One that makes these launches, and waits for them."""
+
+    @abstractmethod
+    def check(self, status: int) -> None:
+        """Raise the error that a program has returned, if any."""
+
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        array = self.empty(shape, dtype)
+        self.clear(array)
+        return array
+
+    def mapped(self, pinned: np.ndarray) -> Array:
+        """For kernels that read or write it across the bus."""
+        return self.view(pinned.ctypes.data, pinned.shape, pinned.dtype, pinned)
 
     def copy_of(self, source: np.ndarray) -> Array:
         target = self.empty(source.shape, source.dtype)

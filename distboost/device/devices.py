@@ -4,8 +4,8 @@ import functools
 import importlib.util
 import os
 
-from distboost.cuda.gpu import Gpu
-from distboost.errors import ParameterError
+from distboost.device.gpu import Gpu
+from distboost.errors import DataError, ParameterError
 from distboost_actors import Worker
 
 
@@ -18,15 +18,29 @@ def gpu_of(worker: Worker, device: str) -> Gpu:
     return worker.state[key]
 
 
+def gpu_holding(pointer: int) -> Gpu:
+    if _is_simulated():
+        return _open("cuda", 0)
+    if importlib.util.find_spec("numba_cuda") is None:
+        raise DataError("An array on a GPU needs the cuda extra. Install distboost[cuda], or copy it to the host.")
+    from distboost.device.card import ordinal_holding
+
+    return _card(ordinal_holding(pointer))
+
+
+def _is_simulated() -> bool:
+    return os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0"
+
+
 def _open(device: str, rank: int) -> Gpu:
     if importlib.util.find_spec("numba_cuda") is None:
         raise ParameterError("device=cuda needs the cuda extra on every worker. Install distboost[cuda].")
-    if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0":
-        from distboost.cuda.simulator import SimulatedGpu
+    if _is_simulated():
+        from distboost.device.simulator import SimulatedGpu
 
         _ordinal(device, rank, 1)
         return SimulatedGpu()
-    from distboost.cuda.card import count_cards
+    from distboost.device.card import count_cards
 
     return _card(_ordinal(device, rank, count_cards()))
 
@@ -43,6 +57,6 @@ def _ordinal(device: str, rank: int, count: int) -> int:
 
 @functools.cache
 def _card(ordinal: int) -> Gpu:
-    from distboost.cuda.card import Card
+    from distboost.device.card import Card
 
     return Card(ordinal)

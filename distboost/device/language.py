@@ -30,6 +30,7 @@ class Kernel(NamedTuple):
     threads: int = 256  # in a block
     shared_bytes: int = 0
     blocks: int = 4  # that a multiprocessor should have registers for
+    grid: int = 0  # the number of blocks, or 0 for as many as the card runs at once
 
 
 def gpu_kernel(**options: int) -> Callable[[Callable[..., None]], Kernel]:

@@ -18,8 +18,8 @@ import numpy as np
 from distboost import jit
 from distboost.cache_files import read_cached, write_cached
 from distboost.compiler import cache, folders
-from distboost.cuda import language
-from distboost.cuda.language import Kernel
+from distboost.device import language
+from distboost.device.language import Kernel
 
 Capability = tuple[int, int]
 # For each argument: (dtype, dimensions) of an array, the class of a number, or a tuple of those.
