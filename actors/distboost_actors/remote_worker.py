@@ -1,6 +1,7 @@
 """A worker in a process of its own: it runs the driver's calls, and exchanges data with the other workers."""
 
 import contextlib
+import gc
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -18,8 +19,9 @@ from distboost_actors.serialization import deserialize, serialize, serialize_exc
 from distboost_actors.settings import GroupSettings
 
 _NO_PAYLOAD = serialize(None)
-# Most waits while a tree grows are shorter than this, and waking a sleeping core would lengthen each noticeably.
-_SPIN_SECONDS = 0.0005
+# Most waits within a round, and between two, are shorter than this. A worker that slept would wake late, and often on
+# another worker's core, since the driver has its own just then.
+_SPIN_SECONDS = 0.003
 
 
 class _PeerLost(BaseException):
@@ -147,7 +149,7 @@ class RemoteWorker(Worker):
         self.calls += 1
         began = time.perf_counter()
         try:
-            function, args = deserialize(call.buffers)
+            function, args = _unpack_call(call)
             kind, buffers = RESULT, serialize(function(self, *args))
         except CallAborted:
             kind, buffers = ABORTED, _NO_PAYLOAD
@@ -163,3 +165,14 @@ class RemoteWorker(Worker):
 
     def _send_log(self, entry: ForwardedLog) -> None:
         self._driver.send(self._call_id, LOG, serialize(entry))
+
+
+def _unpack_call(call: Message) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """It imports what the call needs. That makes many objects and little garbage, so the collector waits."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return deserialize(call.buffers)
+    finally:
+        if was_enabled:
+            gc.enable()

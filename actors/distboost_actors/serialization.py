@@ -10,6 +10,8 @@ import cloudpickle
 import numpy as np
 from tblib.pickling_support import pickle_exception, pickle_traceback, unpickle_exception
 
+_PROTOCOL = 5
+_SCALARS = frozenset([np.int64, np.uint64, np.float64])
 # Below this size, copying an array into the pickle is faster than sending it as a buffer of its own.
 _OUT_OF_BAND_BYTES = 8192
 # Functions and classes that go by name, by their ids. Finding that out takes most of the time of pickling a small call.
@@ -20,7 +22,7 @@ def serialize(value: Any) -> list[memoryview]:
     """The pickle, then its out-of-band buffers. They are views, so `value` must not change until they are sent."""
     stream = io.BytesIO()
     buffers: list[PickleBuffer] = []
-    _Pickler(stream, protocol=5, buffer_callback=buffers.append).dump(value)
+    _Pickler(stream, protocol=_PROTOCOL, buffer_callback=buffers.append).dump(value)
     return [memoryview(stream.getvalue()), *map(PickleBuffer.raw, buffers)]
 
 
@@ -43,10 +45,15 @@ class _Pickler(cloudpickle.Pickler):
     """Importable functions and classes go by name; lambdas, closures and what `__main__` defines go by value."""
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        kind = type(value)
+        if kind is np.ndarray and value.dtype.kind in "biuf":
             return _reduce_array(value)
         if id(value) in _named:
             return NotImplemented
+        if kind in _SCALARS:  # numpy would pickle the dtype too
+            return kind, (value.item(),)
+        if id(kind) in _named and isinstance(value, tuple):  # it spares a slow search for a registered reducer
+            return value.__reduce_ex__(_PROTOCOL)
         reduced = super().reducer_override(value)
         if reduced is NotImplemented and isinstance(value, type | FunctionType) and _is_installed(value.__module__):
             _named[id(value)] = value
@@ -60,6 +67,8 @@ def _is_installed(module: str) -> bool:
 
 def _reduce_array(array: np.ndarray) -> tuple[Any, ...]:
     """Faster than numpy's pickling, and the copy is always writable: numba would compile again for a read-only one."""
+    if array.nbytes < _OUT_OF_BAND_BYTES and array.flags.c_contiguous:
+        return np.ndarray, (array.shape, array.dtype.str, bytearray(array.tobytes()))
     by_column = not array.flags.c_contiguous and array.strides[0] < array.strides[-1]
     flat: Any = array.ravel("F" if by_column else "C")
     data = PickleBuffer(flat) if flat.nbytes >= _OUT_OF_BAND_BYTES else bytearray(flat.data)
