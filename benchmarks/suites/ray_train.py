@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,11 +15,11 @@ import distboost
 from benchmarks.libraries import OURS, make_library
 from benchmarks.measure import Case
 from benchmarks.suites.files import measure_files
-from benchmarks.workloads import TRAINING
+from benchmarks.workloads import TRAINING, WARM_UP_ROWS
 
 _LOCAL_CLUSTER = Path(__file__).parents[2] / "deploy" / "local_cluster.py"
 _STORE_MIB = 4096  # Ray Data spills nothing
-_POLL_SECONDS = 0.2  # Ray Train's controller looks at its workers every 2 s by default
+_POLL_SECONDS, _DEFAULT_POLL_SECONDS = 0.2, 2  # how often Ray Train's controller looks at its workers
 
 
 def ray_train(scale, threads):
@@ -26,23 +27,29 @@ def ray_train(scale, threads):
     workload = TRAINING["deep"].scaled(scale)
     fits = {
         OURS: _fit_on_actors,
-        "ray-train": partial(_fit_with_ray_train, True),
-        "ray-train-pyarrow": partial(_fit_with_ray_train, False),
+        "ray-train": partial(_fit_with_ray_train, uses_ray_data=True),
+        "ray-train-pyarrow": _fit_with_ray_train,
     }
     trials = {name: partial(_trial, fit, workload, threads) for name, fit in fits.items()}
     yield Case("cluster", f"Parquet {workload.caption}", trials, partial(workload.data.files, "parquet"))
 
+    # With so few rows, all that differs is the waiting.
+    tiny = replace(workload, title="2,000 x 50", data=replace(workload.data, rows=WARM_UP_ROWS), rounds=10)
+    fits = {"once": _fit_with_ray_train, "every-round": partial(_fit_with_ray_train, reports_rounds=True)}
+    trials = {name: partial(_trial, fit, tiny, threads, _DEFAULT_POLL_SECONDS) for name, fit in fits.items()}
+    yield Case("reports", f"Ray Train's reports, {tiny.caption}", trials, partial(tiny.data.files, "parquet"))
 
-def _trial(fit, workload, threads):
+
+def _trial(fit, workload, threads, poll_seconds=_POLL_SECONDS):
     # Ray's CPUs are only counts. With twice the cores, Ray Data can read on every core while the workers hold theirs.
-    with _connected_to_cluster(cpus=2 * threads):
+    with _connected_to_cluster(2 * threads, poll_seconds):
         scorer = make_library("xgboost", workload, threads)  # all write XGBoost's format
         return measure_files(partial(fit, workload.params, threads), workload, "parquet", scorer)
 
 
 @contextlib.contextmanager
-def _connected_to_cluster(cpus):
-    os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_TRAIN_HEALTH_CHECK_INTERVAL_S=str(_POLL_SECONDS))
+def _connected_to_cluster(cpus, poll_seconds):
+    os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_TRAIN_HEALTH_CHECK_INTERVAL_S=str(poll_seconds))
     import ray
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -66,7 +73,7 @@ def _fit_on_actors(params, count, folder, rounds, path):
         distboost.train(params, distboost.DMatrix(folder, label="y"), rounds, workers=workers).save_model(path)
 
 
-def _fit_with_ray_train(uses_ray_data, params, count, folder, rounds, path):
+def _fit_with_ray_train(params, count, folder, rounds, path, *, uses_ray_data=False, reports_rounds=False):
     """Ray Data is the documented way to feed the workers. It is quicker for each to read its own share of the files."""
     import ray.data
     import ray.train
@@ -83,8 +90,10 @@ def _fit_with_ray_train(uses_ray_data, params, count, folder, rounds, path):
             files = sorted(map(str, folder.iterdir()))
             frame = parquet.read_table(files[rank::count] or files).to_pandas()
         labels = frame.pop("y")
-        model = xgboost.train(params | {"nthread": 1}, xgboost.QuantileDMatrix(frame, labels, nthread=1), rounds)
-        # RayTrainReportCallback would report every round, and each report waits for the controller's next look.
+        matrix = xgboost.QuantileDMatrix(frame, labels, nthread=1)
+        # The callback reports every round, and each report waits for the controller's next look.
+        callbacks = [RayTrainReportCallback(checkpoint_at_end=False)] if reports_rounds else []
+        model = xgboost.train(params | {"nthread": 1}, matrix, rounds, callbacks=callbacks)
         with tempfile.TemporaryDirectory() as saved:
             model.save_model(Path(saved, RayTrainReportCallback.CHECKPOINT_NAME))
             ray.train.report({}, ray.train.Checkpoint.from_directory(saved) if rank == 0 else None)
