@@ -10,8 +10,6 @@ _COLUMNS = {
     "boosting": ("Boosting, s", "{:.3f}"),
     "seconds": ("Total, s", "{:.3f}"),
     "row_us": ("Microseconds a row", "{:.1f}"),
-    "over_threads": ("Over threads", "{:+.0%}"),
-    "boosting_over_threads": ("Boosting over threads", "{:+.0%}"),
     "memory_mb": ("Peak memory, MB", "{:,.0f}"),
     "limit_mb": ("Limit, MB", "{:,.0f}"),
     "read_gb": ("Read from disk, GB", "{:.1f}"),
@@ -84,23 +82,13 @@ def _leaves(cases, name):
 
 
 def _details(cases):
-    entries = []
-    for title, contenders in cases.items():
-        for name, measures in contenders.items():
-            if "threads" in contenders:
-                measures = measures | _over(measures, contenders["threads"])
-            entries.append((title, name, measures))
+    entries = [(title, name, measures) for title, found in cases.items() for name, measures in found.items()]
     columns = {key: column for key, column in _COLUMNS.items() if any(key in measures for *_, measures in entries)}
     rows = [
         [title, name, *(form.format(measures[key]) if key in measures else "" for key, (_, form) in columns.items())]
         for title, name, measures in entries
     ]
     return _table(["Case", "Contender", *(title for title, _ in columns.values())], rows, 2)
-
-
-def _over(measures, threads):
-    names = {"over_threads": "seconds", "boosting_over_threads": "boosting"}
-    return {name: measures[key] / threads[key] - 1 for name, key in names.items() if key in measures and key in threads}
 
 
 def _table(header, rows, text_columns):

@@ -12,7 +12,6 @@ SUITES = {
     "frames": small_calls.frames,
     "model-files": small_calls.model_files,
     "shap": prediction.explanations,
-    "backends": arrays.backends,
     "files": files.files,
     "ray-train": ray_train.ray_train,
     "memory": memory.memory,

@@ -2,12 +2,11 @@
 
 from functools import partial
 
-import distboost
 from benchmarks.datasets import Data
 from benchmarks.generators import continuous
 from benchmarks.libraries import OURS, PEERS, held_out_loss, make_library
 from benchmarks.measure import Case, Meter, typical
-from benchmarks.workloads import METHODS, TRAINING, WARM_UP_ROUNDS, WARM_UP_ROWS, Workload, training_workloads
+from benchmarks.workloads import METHODS, WARM_UP_ROUNDS, WARM_UP_ROWS, Workload, training_workloads
 
 _FOLDS = 5
 
@@ -18,14 +17,6 @@ def training(scale, threads, seed=0):
 
 def methods(scale, threads):
     return _cases(METHODS, (OURS, "xgboost"), _train, scale, threads)
-
-
-def backends(scale, threads):
-    workloads = {name: TRAINING[name] for name in ("dense", "deep", "leaf-wise")} | {
-        "medium": Workload("100k x 28, depth 6", Data(continuous, 100_000, 28), 100),
-        "multiclass": Workload("10 classes 200k x 28", Data(continuous, 200_000, 28, "multiclass"), 20),
-    }
-    return _cases(workloads, ("threads", "processes", "ray"), _train_on_backend, scale, threads)
 
 
 def cross_validation(scale, threads):
@@ -40,8 +31,8 @@ def _cases(workloads, contenders, trial, scale, threads):
         yield Case(name, workload.caption, trials, workload.data.prepare)
 
 
-def _train(name, workload, threads, **options):
-    library = make_library(name, workload, threads, **options)
+def _train(name, workload, threads):
+    library = make_library(name, workload, threads)
     train, test = workload.data.load("train"), workload.data.load("test")
     model = None
 
@@ -57,11 +48,6 @@ def _train(name, workload, threads, **options):
     loss = held_out_loss(workload.data.task, test.y, library.predict(model, test))
     leaves = {"leaves": library.leaves(model)} if "max_depth" in workload.params else {}
     return measures | {"loss": loss} | leaves
-
-
-def _train_on_backend(backend, workload, threads):
-    with distboost.Workers(backend, count=threads, threads=1) as workers:
-        return _train(OURS, workload, threads, workers=workers)
 
 
 def _cross_validate(name, workload, threads):
