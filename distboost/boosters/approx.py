@@ -126,7 +126,7 @@ class CoarseBins:
         self._fine.budget.count(*dense, bins.column_bins, bins.row_bins)
         pages = PagedBins(rows, cuts, bundling, True, self._fine.budget)
         pages.hold(bins)
-        self._input.binned = replace(self._fine, cuts=cuts, bundling=bundling, pages=pages)
+        self._input.binned = replace(self._fine, cuts=cuts, bundling=bundling, host_pages=pages)
 
     def has_zero_weights(self) -> bool:
         return zero_weight_rows(self._fine.targets) is not None

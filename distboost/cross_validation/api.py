@@ -95,7 +95,7 @@ class _FoldLoader:
         self._arguments, self._workers, self._stack = arguments, workers, stack
         # The data is scanned once here, and the folds' runs find it in the workers' cache.
         with workers.lock:
-            store = DatasetCache(Cluster(workers), reusable=True)
+            store = DatasetCache(Cluster(workers), reusable=True, device=arguments.params.device)
             stack.callback(store.release)
             self.dataset: Dataset = store.training_set(arguments.data, arguments.params.max_bin, None).dataset
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from distboost.data.batch import starts_of
 from distboost.data.binned import BYTE, BYTE_CODES
+from distboost.data.binning.device_binner import DeviceColumns
 from distboost.data.binning.stores import sparse_defaults
 from distboost.device.gpu import Array, Gpu, Workspace
 from distboost.distributed.binned_shard import BinnedShard
@@ -39,12 +40,14 @@ class DeviceBins:
     def load(self, shards: Sequence[BinnedShard]) -> None:
         """Copy the bins, as they are now."""
         self.version = shards[0].version
-        stores = [binned.bins for binned in shards]
-        dense = (
-            self.join([bins.byte_columns for bins in stores], "byte columns"),
-            self.join([bins.wide_columns for bins in stores], "wide columns"),
-        )
-        self.bins: Bins = (*dense, *self._sparse_store(shards))
+        if columns := _columns_of(self.gpu, shards):
+            empty = (self.gpu.empty((0,), dtype) for dtype in (np.int64, np.uint32, np.uint16))
+            self.bins: Bins = (columns.byte_columns, columns.wide_columns, *empty)  # type: ignore[assignment]
+        else:
+            stores = [binned.bins for binned in shards]
+            byte = self.join([bins.byte_columns for bins in stores], "byte columns")
+            wide = self.join([bins.wide_columns for bins in stores], "wide columns")
+            self.bins = (byte, wide, *self._sparse_store(shards))
         self.words: Array | None = None  # the byte columns by row, once histograms have needed them
 
     def join(self, pieces: Sequence[np.ndarray], name: str | None = None) -> Array:
@@ -80,6 +83,16 @@ def device_bins_of(gpu: Gpu, shards: Sequence[BinnedShard]) -> DeviceBins:
     if rows.version != shards[0].version:
         rows.load(shards)
     return rows
+
+
+def _columns_of(gpu: Gpu, shards: Sequence[BinnedShard]) -> DeviceColumns | None:
+    """If these shards, and no others, were binned together on this GPU."""
+    ranges = [each for binned in shards if (each := binned.on_device)]
+    if len(ranges) < len(shards) or any(each.columns is not ranges[0].columns for each in ranges):
+        return None
+    columns, starts = ranges[0].columns, starts_of([len(each.rows) for each in ranges]).tolist()
+    in_order = [*(each.rows.start for each in ranges), columns.rows] == starts
+    return columns if in_order and columns.gpu is gpu else None
 
 
 def row_number(numbering: Array, row: int) -> int:

@@ -14,7 +14,7 @@ import numpy as np
 from numba import int32
 
 from distboost.cuda.bins import Bins
-from distboost.cuda.partition import LINE, range_of
+from distboost.cuda.partition import JOBS, LINE, range_of
 from distboost.data.binned import BYTE_CODES
 from distboost.device.gpu import Array
 from distboost.device.language import Kernel, cuda, gpu_kernel
@@ -43,11 +43,13 @@ def copy_to_rows(byte_columns: Array, words: Array) -> None:
 
 @functools.cache
 def byte_kernel(packed: bool) -> Kernel:
-    def add_bytes(plan: Array, order: Array, words: Array, amounts: Array, offsets: Array, built: Array) -> None:
+    def add_bytes(
+        sizes: Array, plan: Array, order: Array, words: Array, amounts: Array, offsets: Array, built: Array
+    ) -> None:
         """The jobs' rows are cut into equal shares, and a block takes one share of one panel and line of `amounts`."""
         cells, panels = cuda.shared.array(0, int32), words.shape[1] // 4
         kinds, work = panels * len(amounts), 0
-        for job in range(len(plan)):
+        for job in range(sizes[JOBS]):
             start, stop = range_of(plan, job)
             work += stop - start + _JOB_ROWS
         shares = max(cuda.gridDim.x // kinds, 1)
@@ -58,7 +60,7 @@ def byte_kernel(packed: bool) -> Kernel:
             for cell in range(cuda.threadIdx.x, 2 * _CELLS, cuda.blockDim.x):
                 cells[np.uint32(cell)] = 0
             cuda.syncthreads()
-            for job in range(len(plan)):
+            for job in range(sizes[JOBS]):
                 start, stop = range_of(plan, job)
                 first, last = start + max(skip, 0), min(stop, start + skip + share)
                 if first < last:
@@ -130,10 +132,12 @@ def _move_sums(cells: Array, offsets: Array, histogram: Array, packed: bool, hal
 
 
 @gpu_kernel()
-def add_others(plan: Array, order: Array, bins: Bins, amounts: Array, places: tuple[Array, ...], built: Array) -> None:
+def add_others(
+    sizes: Array, plan: Array, order: Array, bins: Bins, amounts: Array, places: tuple[Array, ...], built: Array
+) -> None:
     """Wide and sparse columns have too many bins for shared memory, so they are summed where they belong."""
     (_, wide_columns, starts, columns, codes), (wide_offsets, sparse_offsets, defaults) = bins, places
-    for job in range(len(plan)):
+    for job in range(sizes[JOBS]):
         start, stop = range_of(plan, job)
         for at in range(start + cuda.grid(1), stop, cuda.gridsize(1)):
             row = signed(order[plan[job, LINE], at])

@@ -15,7 +15,7 @@ from distboost.cuda.routes import code_of, goes_left, write_route
 from distboost.data.binned import BYTE, Bundling, Cuts
 from distboost.device.gpu import Array
 from distboost.device.language import SLOTS, cuda, gpu_kernel
-from distboost.jit import kernel, signed
+from distboost.jit import formula, signed
 from distboost.tree.fixed_point import fixed_gradient, fixed_hessian
 from distboost.tree.frontier import Frontier
 from distboost.tree.sampling import RowSample, is_sampled
@@ -26,6 +26,8 @@ IS_RIGHT = 3
 DIVIDER = 4  # the job that divides the parent's rows: this one, or its sibling's
 LEFTS, RIGHTS = 5, 6
 ROUTE = 7
+# The plan's sizes. Launches are made once and repeated, so their arguments cannot say these.
+JOBS, BINS = 0, 1
 
 _THREADS = 256
 _BATCH = 8  # the rows that a thread has in flight
@@ -39,7 +41,7 @@ def plan_root(plan: np.ndarray, rows: int, divided: bool) -> None:
     plan[0, ROUTE], plan[0, ROUTE + 1] = BYTE, 0b10
 
 
-@kernel
+@formula
 def plan_step(
     plan: np.ndarray,
     last_jobs: int,
@@ -103,14 +105,14 @@ def fix_gradients(
 
 
 @gpu_kernel(threads=_THREADS, shared_bytes=4 * (_COUNTERS + _THREADS * _BATCH))
-def divide(plan: Array, bins: Bins, order: Array) -> None:
+def divide(sizes: Array, plan: Array, bins: Bins, order: Array) -> None:
     """Apply the plan's splits. The blocks take the tiles of all the parents' rows in turn."""
     shared, size = cuda.shared.array(0, uint32), cuda.blockDim.x * _BATCH
     if cuda.threadIdx.x == 0:
         shared[0] = shared[1] = 0
     cuda.syncthreads()
     tile = signed(cuda.blockIdx.x)
-    for job in range(len(plan)):
+    for job in range(sizes[JOBS]):
         if plan[job, DIVIDER] == job:
             start, stop = plan[job, START], plan[job, STOP]
             while start + tile * size < stop:

@@ -1,6 +1,7 @@
 """A run's margins, targets and gradients on a worker's GPU. The shards' own margins are fetched only when needed."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,8 @@ from distboost.data.batch import Targets
 from distboost.data.distributed_rows import ScoredRows
 from distboost.device.devices import gpu_of
 from distboost.device.gpu import Array, Gpu
-from distboost.distributed.shard import TreeInput
+from distboost.device.language import cuda, gpu_kernel
+from distboost.distributed.shard import Margins, TreeInput
 from distboost.model.tree import Tree
 from distboost.objectives.weighted_sums import weight_sum
 from distboost.tree.convert import import_tree
@@ -50,7 +52,7 @@ class DeviceState:
             targets = [each.binned.targets for each in margins]
             names = [name for name in _TARGETS if name in targets[0].arrays()]
             arrays = {name: rows.join([getattr(each, name) for each in targets]) for name in names}
-            self._datasets.append((rows, Targets(rows.count, **arrays), rows.join([each.values for each in margins])))
+            self._datasets.append((rows, Targets(rows.count, **arrays), _join_margins(rows, margins)))
         self.sets = [self._make_set(index) for index in range(len(shards[0].subsets))]
         self._tables = make_split_tables()
         self.gradients: Array | None = None  # those of this round, once the GPU has them
@@ -88,6 +90,23 @@ class DeviceState:
             weight=rows.gpu.empty((0,), np.float32) if targets.weight is None else targets.weight,
             total_weight=np.sum([weight_sum(shard.fetch_scored(index)) for shard in self._shards], axis=0),
         )
+
+
+def _join_margins(rows: DeviceBins, margins: Sequence[Margins]) -> Array:
+    """Before the first round they are usually one number for each output, which is quicker to write than to send."""
+    values = [each.values for each in margins]
+    if not rows.count or any(each.rounds or each.binned.targets.base_margin is not None for each in margins):
+        return rows.join(values)
+    joined = rows.gpu.empty((len(values[0]), rows.count), np.float64)
+    for line, value in zip(joined, next(each for each in values if each.size)[:, 0].tolist(), strict=True):
+        rows.gpu.launch(_fill, line, value)
+    return joined
+
+
+@gpu_kernel()
+def _fill(line: Array, value: float) -> None:
+    for row in range(cuda.grid(1), len(line), cuda.gridsize(1)):
+        line[row] = value
 
 
 def _add_tree(rows: DeviceBins, tree: Tree, tables: np.ndarray, margins: Array) -> None:

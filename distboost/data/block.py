@@ -2,17 +2,36 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from distboost.data.batch import BATCH_CELLS, Batch, SparseRows, Targets, is_column_major
+from distboost.data.decoding.arrays import ArrayDecoder
 from distboost.data.decoding.base import RowReader
 from distboost.data.selection import RowSelection, indices_of
 from distboost.data.spec import ColumnError, option, quoted
 from distboost.errors import DataError
 
+if TYPE_CHECKING:
+    from distboost.device.arrays import DeviceMatrix
+
 # Rows that have to change their order are gathered this many cells at a time, with a pass over the source for each.
 _REORDERED_CELLS = 1 << 26
+
+
+class DeviceRows(NamedTuple):
+    """A block whose features are an array on a GPU, not yet decoded or checked."""
+
+    first_row: int
+    values: "DeviceMatrix"
+    markers: np.ndarray  # float32[features]: the value that means missing, or NaN
+    targets: Targets
+    refuses_zeros: bool
+    refuses_infinity: bool
+
+    def refuses(self, *, infinity: bool, zero: bool) -> bool:
+        return (infinity and self.refuses_infinity) or (zero and self.refuses_zeros)
 
 
 @dataclass(frozen=True)
@@ -46,10 +65,20 @@ class DatasetBlock:
                 raise self._infinite(batch, batches)
             if self.refuses_zeros and not _cells(batch).all():
                 raise self._zero(batch)
-            if batch.targets.query is not None and batch.targets.weight is not None:
-                self._check_query_weights(batch, previous)
+            self._check_query_weights(batch, previous)
             done, previous = done + batch.targets.rows, batch.targets
             yield batch
+
+    def on_device(self) -> DeviceRows | None:
+        """None unless its rows are consecutive ones of an array on a GPU, of a type that the kernels read."""
+        values, decoder = getattr(self.source.fragments[0], "device_values", None), self.source.decoder
+        is_run = self.selection.rows == self.source.rows and self.selection.ascending
+        if values is None or not is_run or not isinstance(decoder, ArrayDecoder) or values.dtype == np.float16:
+            return None
+        batch = self._with_targets(Batch(0, np.empty((self.rows, 0), np.float32), Targets(self.rows)), 0)
+        self._check_query_weights(batch, None)
+        markers = np.full(values.shape[1], np.nan if decoder.missing is None else decoder.missing, np.float32)
+        return DeviceRows(self.first_row, values, markers, batch.targets, self.refuses_zeros, self.refuses_infinity)
 
     def _with_targets(self, batch: Batch, start: int) -> Batch:
         """Number the batch that is at `start` in this block, and add its queries and the targets given as arrays."""
@@ -99,6 +128,8 @@ class DatasetBlock:
 
     def _check_query_weights(self, batch: Batch, previous: Targets | None) -> None:
         targets = batch.targets
+        if targets.query is None or targets.weight is None:
+            return
         if previous is not None:
             targets = Targets.concatenate([previous.between(previous.rows - 1, previous.rows), targets])
         assert targets.weight is not None and targets.query is not None

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from distboost.data.batch import Block, Targets
-from distboost.data.block import DatasetBlock
+from distboost.data.block import DatasetBlock, DeviceRows
 from distboost.data.decoding.base import ColumnDescription, InvalidRows, SourceInfo
 from distboost.data.decoding.dispatch import inspect_source
 from distboost.data.labels import class_name, code_labels
@@ -128,6 +128,12 @@ class Dataset:
         if self.queries is not None:
             edges = self.queries.starts[np.searchsorted(self.queries.starts, edges)]
         return [self.block(start, stop) for start, stop in pairwise(edges.tolist())]
+
+    def on_device(self) -> DeviceRows | None:
+        """All the rows, if a GPU can read them in place."""
+        return (
+            self.block(0, self.rows).on_device() if hasattr(self._info.reader.fragments[0], "device_values") else None
+        )
 
     def locate(self, row: int) -> str:
         """Where a person finds the row, such as "line 7 of a.csv"."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from distboost.data.batch import on_host
 from distboost.data.dataset import MatrixInputs
 from distboost.data.queries import QueryRuns
 from distboost.data.sources.arrays import ArraySource, SparseSource
@@ -64,7 +65,7 @@ def read_batches(
     form, queries, feature_weights = None, 0, None
     try:
         for number, given in enumerate(_calls(iterator)):
-            batch = borrow(given.pop("data"))
+            batch = borrow(on_host(given.pop("data")))
             batch.set_info(**given)
             inputs = batch.inputs
             if inputs.source.rows == 0:

@@ -1,10 +1,11 @@
 """A block of rows with its bins: how it is binned, cut into pieces for other workers, and put together from them."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import TypeVar, cast
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -16,9 +17,17 @@ from distboost.data.binning.representatives import Representatives
 from distboost.distributed.budget import MemoryBudget
 from distboost.distributed.pages import PagedBins
 
+if TYPE_CHECKING:
+    from distboost.data.binning.device_binner import DeviceColumns
+
 __all__ = ["BinnedPiece", "BinnedShard", "assemble", "bin_shard"]
 
 Cached = TypeVar("Cached")
+
+
+class DeviceRange(NamedTuple):
+    columns: "DeviceColumns"
+    rows: range
 
 
 @dataclass
@@ -29,7 +38,7 @@ class BinnedShard:
     cuts: Cuts
     bundling: Bundling
     budget: MemoryBudget
-    pages: PagedBins
+    host_pages: PagedBins  # not yet filled while the bins are `on_device`
     order: np.ndarray  # uint32[2 * rows], in which the rows are partitioned among the nodes of a tree
     targets: Targets
     checksums: np.ndarray  # uint32[rows], or empty. Over a data set they add up to its fingerprint, modulo 2**32
@@ -38,8 +47,20 @@ class BinnedShard:
     fingerprint: int
     dense_zeros: bool  # whether it has dense rows with a zero. Only training rows are checked
     version: int = 0  # rises when the bins are changed in place, as `approx` changes them
+    on_device: DeviceRange | None = None
+    _fetching: threading.Lock = field(default_factory=threading.Lock, init=False)
     _gradients: np.ndarray | None = field(default=None, init=False)
     _cached: dict[type, object] = field(default_factory=dict, init=False)
+
+    @property
+    def pages(self) -> PagedBins:
+        """The bins on the host. If a GPU has made them, they are copied from it now."""
+        if self.on_device:
+            with self._fetching:  # a handover reads them on a thread of its own
+                if self.on_device:
+                    self.host_pages.fill(self.on_device.columns.batches(self.on_device.rows))
+                    self.on_device = None
+        return self.host_pages
 
     @property
     def bins(self) -> BinnedRows:
@@ -48,7 +69,7 @@ class BinnedShard:
 
     @property
     def is_whole(self) -> bool:
-        return self.pages.is_whole
+        return bool(self.on_device) or self.host_pages.is_whole
 
     def piece(self, start: int, stop: int) -> BinnedPiece:
         """A copy of the data set's rows `start` to `stop`. Another thread may train meanwhile."""

@@ -11,16 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distboost.data.batch import Batch, Block
-from distboost.data.binned import Bundling, Cuts
+from distboost.data.binned import SPARSE, Bundling, Cuts
 from distboost.data.binning.bundling import evaluation_bundling
 from distboost.data.binning.plan import plan_binning
+from distboost.data.block import DatasetBlock
 from distboost.data.dataset import Dataset, describe
 from distboost.data.matrix import DMatrix
 from distboost.data.schema import Schema
 from distboost.distributed import bin_cache
 from distboost.distributed.bin_cache import BinningPlan, CachedSource, CacheMiss, StoredPiece
 from distboost.distributed.binned_shard import BinnedPiece, BinnedShard, assemble, bin_shard
-from distboost.distributed.cluster import Cluster, Ref, fill_missing, new_ref
+from distboost.distributed.cluster import Cluster, Ref, fill_missing, missing_places, new_ref
 from distboost.distributed.layout import Layout, Span
 from distboost.distributed.memory import MemoryNeeds, budget_of, open_budget, plan_memory, settle_memory
 from distboost.distributed.placement import HeldRows, held_rows
@@ -58,7 +59,7 @@ class CachedDataset:
     ) -> None:
         self._matrix = copy.copy(matrix)
         self.dataset = dataset
-        self.ref: Ref[Block] = new_ref()
+        self.ref: Ref[DatasetBlock] = new_ref()
         self.shards: Ref[BinnedShard] = Ref((self.ref.key[0], BinnedShard.__name__))
         # What it was made from, for finding it again. An evaluation set uses the cuts of its `training` set.
         self.content, self.max_bin, self.reference, self.training = content, max_bin, reference, training
@@ -67,6 +68,7 @@ class CachedDataset:
         bins_key = bin_cache.make_key(description_key, max_bin, for_gpu, training and training.cache_keys)
         self.cache_keys = [description_key, bins_key] if description_key else []
         self.users = 0
+        self.device = "cpu"  # of its latest user, where any rows that are still to be binned will be
         self.fingerprint = ""  # this and the next are known once it is loaded
         self.dense_zeros = False
         self._generation = -1
@@ -76,7 +78,7 @@ class CachedDataset:
         same_source = self._matrix.inputs.source is matrix.inputs.source
         return self.content == content and (same_source or self._matrix.content_key() == content)
 
-    def block(self, span: Span) -> Block:
+    def block(self, span: Span) -> DatasetBlock:
         rows = span.rows_of(self.dataset)
         if len(rows) > _MOST_SHARD_ROWS:
             raise DataError(
@@ -101,7 +103,10 @@ class CachedDataset:
             self._plan(cluster, key)
         stored = bin_cache.list_pieces(cluster, key) if key and self.fingerprint else []
         checksums = bool(key) or not cluster.group.in_process
-        how = _Binning(self.cuts, self.bundling, self.training is None, checksums, key, stored, self._parts(cluster))
+        # The GPU's binner takes dense rows, and makes no sparse store.
+        device = "cpu" if stored or self.dataset.sparse or SPARSE in self.bundling.store else self.device
+        histograms, parts = self.training is None, self._parts(cluster)
+        how = _Binning(self.cuts, self.bundling, histograms, checksums, key, stored, parts, device)
         with cluster.reporting_progress("Binning", self.dataset.rows, "rows"):
             from_cache = sum(cluster.map_workers(self.ref, _bin_missing, self.shards, how))
         if from_cache:
@@ -125,6 +130,10 @@ class CachedDataset:
     def _plan(self, cluster: Cluster, key: str) -> None:
         def on_blocks(function: Callable[..., Any], *args: Any) -> list[Any]:
             with cluster.reporting_progress("Finding the cuts", self.dataset.rows, "rows"):
+                if rows := self.dataset.on_device():
+                    from distboost.data.binning.device_statistics import ON_DEVICE
+
+                    return [ON_DEVICE[function](rows, *args)]
                 if parts := self._parts(cluster):
                     return cluster.group.call(_on_blocks, parts, function, args)[0]
                 return cluster.in_shard_order(cluster.map_workers(self.ref, _on_blocks, function, args))
@@ -154,15 +163,12 @@ class CachedDataset:
 class DatasetCache:
     """The data sets on one `Workers`. Those of the latest run stay after it, so that the next need not load them."""
 
-    def __init__(self, cluster: Cluster, reusable: bool) -> None:
-        self._cluster = cluster
-        self._reusable = reusable
+    def __init__(self, cluster: Cluster, reusable: bool, device: str = "cpu") -> None:
+        self._cluster, self._reusable, self._device = cluster, reusable, device
         self._datasets = cluster.workers.datasets
         self.in_use: list[CachedDataset] = []
 
-    def training_set(
-        self, matrix: DMatrix, max_bin: int, reference: Schema | None, *, for_gpu: bool = False
-    ) -> CachedDataset:
+    def training_set(self, matrix: DMatrix, max_bin: int, reference: Schema | None) -> CachedDataset:
         reference = reference and replace(reference, dense_zeros=False)  # the bins are the same either way
         content = self._content(matrix)
         for cached in self._datasets:
@@ -176,6 +182,7 @@ class DatasetCache:
         dataset, key = self._describe(matrix, reference, extend=reference is not None)
         if not dataset.rows:
             raise DataError("The training data has no rows.")
+        for_gpu = self._device != "cpu"
         return self._add(matrix, dataset, content, key, max_bin=max_bin, for_gpu=for_gpu, reference=reference)
 
     def evaluation_set(self, matrix: DMatrix, training: CachedDataset) -> CachedDataset:
@@ -218,6 +225,7 @@ class DatasetCache:
         return self._use(self._datasets[-1])
 
     def _use(self, cached: CachedDataset) -> CachedDataset:
+        cached.device = self._device
         if cached not in self.in_use:
             cached.users += 1
             self.in_use.append(cached)
@@ -344,7 +352,7 @@ def _on_blocks(worker: Worker, blocks: list[Block], function: Callable[..., Any]
     return worker.pool.map(lambda block: function(_CountedBlock(block, held), *args), blocks)
 
 
-def _same_block(block: Block) -> Block:
+def _same_block(block: DatasetBlock) -> DatasetBlock:
     return block
 
 
@@ -356,9 +364,10 @@ class _Binning(NamedTuple):
     cache_key: str
     stored: list[StoredPiece]
     parts: list[Block]  # of the only shard, if its threads are to divide it
+    device: str
 
 
-def _bin_missing(worker: Worker, blocks: list[Block], ref: Ref[BinnedShard], how: _Binning) -> int:
+def _bin_missing(worker: Worker, blocks: list[DatasetBlock], ref: Ref[BinnedShard], how: _Binning) -> int:
     """Returns how many rows came from the cache."""
     budget, held, from_cache = budget_of(worker), held_rows(worker), []
 
@@ -379,8 +388,22 @@ def _bin_missing(worker: Worker, blocks: list[Block], ref: Ref[BinnedShard], how
         return bin_shard(block, how.cuts, how.bundling, how.histograms, budget, how.checksums, parts, worker.pool.map)
 
     held.progress += sum(binned.block.rows for binned in worker.state.get(ref.key, ()) if binned)
-    fill_missing(worker, ref.key, load)
+    fill_missing(worker, ref.key, load if how.device == "cpu" else _device_loader(worker, blocks, ref, how))
     return sum(from_cache)
+
+
+def _device_loader(
+    worker: Worker, blocks: list[DatasetBlock], ref: Ref[BinnedShard], how: _Binning
+) -> Callable[[int], BinnedShard]:
+    from distboost.device.devices import gpu_of  # a run on the CPU imports nothing of the GPU's
+    from distboost.distributed.device_shards import DeviceShards
+
+    places, budget, held = missing_places(worker, ref.key), budget_of(worker), held_rows(worker)
+    rows = [blocks[place].rows for place in places]
+    shards = DeviceShards(gpu_of(worker, how.device), rows, how.cuts, how.bundling, how.histograms, how.checksums)
+    return lambda at: shards.bin_shard(
+        places.index(at), _CountedBlock(blocks[at], held), blocks[at].on_device(), budget
+    )
 
 
 def _summary(binned: BinnedShard) -> tuple[int, bool]:

@@ -66,7 +66,7 @@ class Run:
         self._owns_workers = workers is None
         self._custom_objective = custom_objective
         self._updating = updating
-        self._max_bin, self._for_gpu = booster_class(params).bins_to_load(params), params.device != "cpu"
+        self._max_bin = booster_class(params).bins_to_load(params)
         self._generation = -1
         self._first_round: int | None = None
         self.last_round: int | None = None  # if known, it decides whether a change of workers is still worth making
@@ -75,7 +75,7 @@ class Run:
         began = time.perf_counter()
         self._cluster = Cluster(workers or local_threads(params.nthread))
         self._shards: Ref[Shard] = new_ref()
-        self._datasets = DatasetCache(self._cluster, reusable=workers is not None)
+        self._datasets = DatasetCache(self._cluster, reusable=workers is not None, device=params.device)
         try:
             with self._cluster.workers.lock, parsing_once(self._cluster):
                 checks.check_workers(booster_class(params), params, self._cluster.group.wanted_size)
@@ -148,7 +148,7 @@ class Run:
         self, train: DMatrix, evals: Sequence[tuple[DMatrix, str]], fold: Fold | None, model: Model | None
     ) -> None:
         reference = None if model is None else model.schema
-        training = self._datasets.training_set(train, self._max_bin, reference, for_gpu=self._for_gpu)
+        training = self._datasets.training_set(train, self._max_bin, reference)
         self._sets = [RowSet(train, training, mask) for mask in fold or [None]]
         self._evaluated = [] if fold is None else [("train", 0), ("test", 1)]
         for matrix, name in evals:

@@ -3,6 +3,7 @@
 import importlib.util
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 
 import distboost as db
@@ -20,12 +21,32 @@ def has_card():
         return False
 
 
+class Pretended:
+    """Host memory that says it is on a GPU, which for the simulator it is."""
+
+    def __init__(self, values):
+        self.values, self.shape = values, values.shape
+        self.__cuda_array_interface__ = values.__array_interface__
+
+    def __getitem__(self, index):
+        return Pretended(self.values[index])
+
+    def __setitem__(self, index, value):
+        self.values[index] = value
+
+
 @dataclass
 class Trial:
     simulated: bool
 
     def size(self, simulated, real):
         return simulated if self.simulated else real
+
+    def on_gpu(self, values):
+        """A copy, in the same order in memory. On a card it is CuPy's."""
+        if self.simulated:
+            return Pretended(np.array(values))
+        return pytest.importorskip("cupy").array(values)
 
     def train(self, params, data, device, rounds=None, **options):
         """The bytes of the model, which hold its evaluation history too."""

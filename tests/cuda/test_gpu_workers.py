@@ -8,12 +8,13 @@ import sys
 
 import numba
 import pytest
+from pyarrow import parquet
 
 import distboost as db
 from distboost.device import devices
 from distboost.errors import ClusterError, DataError, ParameterError
 from tests.cuda.conftest import has_card
-from tests.samples import few_valued
+from tests.samples import few_valued, mixed_table
 from tests.tree.test_allreduce import WAYS, use_way
 
 
@@ -29,20 +30,39 @@ def simulated_workers():
     numba.config.reload_config()
 
 
-def test_a_lost_worker_is_replaced(trial, simulated_workers):
-    class Kill(db.callback.TrainingCallback):
-        def after_iteration(self, model, epoch, log):
-            if epoch == 0:
-                os.kill(workers.group().pids()[1], signal.SIGKILL)
-            return False
+class KillLastWorker(db.callback.TrainingCallback):
+    def __init__(self, workers):
+        self.workers = workers
 
+    def after_iteration(self, model, epoch, log):
+        if epoch == 0:
+            os.kill(self.workers.group().pids()[-1], signal.SIGKILL)
+        return False
+
+
+@pytest.mark.skipif(not has_card(), reason="needs a GPU")
+@pytest.mark.parametrize("count, gpus", [(1, 0), (2, 0.5)])
+def test_ray_actors_train_on_the_gpu_and_are_replaced(count, gpus, tmp_path):
+    parquet.write_table(mixed_table(300_000, 0).drop_columns("positive"), tmp_path / "rows.parquet")
+    data, summary = db.DMatrix(tmp_path / "rows.parquet", label="y"), {}
+    params, options = {"subsample": 0.8}, {"evals": [(data, "train")], "verbose_eval": False}
+    expected = db.train(params, data, 5, **options)
+    with db.Workers("ray", count, 2, gpus=gpus) as workers:
+        options |= {"workers": workers, "callbacks": [KillLastWorker(workers)], "summary": summary}
+        found = db.train(params | {"device": "cuda"}, data, 5, **options)
+        assert all(workers.group().call(lambda worker: ("gpu", "cuda") in worker.state))
+    assert (found.save_raw(), summary["restarts"]) == (expected.save_raw(), 1)
+
+
+def test_a_lost_worker_is_replaced(trial, simulated_workers):
     data, summary = db.DMatrix(*few_valued(trial.size(60, 200_000), 3)), {}
     params, evals = {"subsample": 0.8}, [(data, "train")]
     expected = trial.train(params, data, "cpu", evals=evals)
     if trial.simulated:
         simulated_workers()
     with db.Workers("processes", 2, 2) as workers:
-        found = trial.train(params, data, "cuda", evals=evals, workers=workers, callbacks=[Kill()], summary=summary)
+        kill = [KillLastWorker(workers)]
+        found = trial.train(params, data, "cuda", evals=evals, workers=workers, callbacks=kill, summary=summary)
     assert (found, summary["restarts"]) == (expected, 1)
 
 
@@ -142,6 +162,7 @@ def test_rounds_move_no_rows_across_the_bus(simulator, monkeypatch):
 def test_the_cpu_imports_nothing_of_the_gpu():
     script = (
         "import sys, distboost as db; db.train({}, db.DMatrix([[0], [1], [2]], [0, 1, 2]), 1);"
-        "assert not [m for m in sys.modules if m.startswith(('distboost.cuda', 'distboost.device', 'numba.cuda', 'cuda'))]"
+        "names = 'distboost.cuda', 'distboost.device', 'numba.cuda', 'cuda';"
+        "assert not [name for name in sys.modules if name.startswith(names)]"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -11,6 +11,7 @@ from distboost.device import compiler
 from distboost.device.language import gpu_kernel
 from distboost.objectives.registry import make_objective
 from distboost.params import Params
+from tests.cuda.conftest import Pretended
 from tests.objectives.tasks import TASKS
 from tests.samples import base
 
@@ -35,8 +36,31 @@ def launches(simulator, monkeypatch):
     return seen
 
 
+def assert_exact(launches, capability):
+    for kernel, signature in launches:
+        ptx = compiler.make_ptx(kernel, signature, capability)
+        assert ".target sm_{}{}".format(*capability) in ptx
+        assert not INEXACT.search(ptx), kernel.function.__qualname__
+
+
 @pytest.mark.filterwarnings("ignore:No tree has a split")
 def test_every_kernel_compiles_to_exact_arithmetic(launches, any_rows_are_packed):
+    x, signal = base(300, 3)
+    data = db.DMatrix(x, signal > 0)
+    for params in ({"objective": "binary:logistic"}, {"objective": "multi:softprob", "num_class": 2}):
+        db.train(params | {"device": "cuda"}, data, 1, evals=[(data, "train")], verbose_eval=False)
+    params = {"device": "cuda", "max_bin": 300, "subsample": 0.5, "sampling_method": "gradient_based"}
+    db.train(params, db.DMatrix(x, signal, weight=[1e9] + [1] * 299), 1, obj=lambda *_: (signal**9, signal**2))
+    db.DMatrix(Pretended(x))
+    db.train({"device": "cuda"}, db.QuantileDMatrix(Pretended(x), signal), 1)
+    one_of_each = {(launch[0].function.__module__, launch[0].function.__qualname__): launch for launch in launches}
+    assert len(one_of_each) == 24
+    assert_exact(one_of_each.values(), (9, 0))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:No tree has a split")
+def test_every_objective_and_type_of_array_compiles_for_the_oldest_cards(launches, any_rows_are_packed):
     x, signal = base(300, 3)
     x[:, 0] = x[:, 0].round()
     for task in TASKS:
@@ -45,15 +69,10 @@ def test_every_kernel_compiles_to_exact_arithmetic(launches, any_rows_are_packed
             for params in ({}, {"eval_metric": metrics}) if metrics else ({},):
                 params |= task.all_params | {"device": "cuda"}
                 db.train(params, data, 1, evals=[(data, "train")], verbose_eval=False)
-    params = {"device": "cuda", "max_bin": 300, "subsample": 0.5, "sampling_method": "gradient_based"}
-    db.train(params, db.DMatrix(x, signal, weight=[1e9] + [1] * 299), 1, obj=lambda *_: (signal**9, signal**2))
-    one_of_each = {launch[0].function.__qualname__: launch for launch in launches}
-    assert len(one_of_each) == 15
-    for kernel, signature in launches:
-        for capability in [(8, 0), (9, 0)] if (kernel, signature) in one_of_each.values() else [(9, 0)]:
-            ptx = compiler.make_ptx(kernel, signature, capability)
-            assert ".target sm_{}{}".format(*capability) in ptx
-            assert not INEXACT.search(ptx), kernel.function.__qualname__
+    for dtype in ("f8", "i8", "u1", "?"):
+        db.train({"device": "cuda"}, db.QuantileDMatrix(Pretended(np.abs(x).astype(dtype)), signal), 1)
+    assert len(launches) > 50
+    assert_exact(launches, compiler.OLDEST)
 
 
 @gpu_kernel()

@@ -52,7 +52,7 @@ def bin_batches(
         else:
             misfit, entries = dense().bin(batch.values, *columns, states)
         if misfit >= 0:
-            raise _misfit_error(cuts, misfit)
+            raise misfit_error(cuts, misfit)
         if find_zeros and not dense_zeros and isinstance(batch.values, np.ndarray):
             dense_zeros = bool((batch.values == 0).any())
         bins = BinnedBatch(*columns, entries if has_sparse_store else NO_ENTRIES)
@@ -60,7 +60,7 @@ def bin_batches(
         first_row += rows
 
 
-def _misfit_error(cuts: Cuts, feature: int) -> DataError:
+def misfit_error(cuts: Cuts, feature: int) -> DataError:
     if not cuts.categorical[feature]:
         return DataError(CHANGED.format(f"feature {feature} has a value that it did not have before"))
     codes = cuts.starts[feature + 1] - cuts.starts[feature]

@@ -20,6 +20,12 @@ _MOST_BATCH_CELLS, _MOST_BATCH_ROWS = 1 << 21, 1 << 13  # of a wide array
 _BATCH_BYTES_PER_CELL = 16  # as float32, as a mask and as bins
 
 
+def dense_batch_rows(width: int) -> int:
+    """Binning pays for each feature of each batch, and for each batch in Python, where threads wait for each other."""
+    cells = min(_MOST_BATCH_CELLS, reader_bytes() // _BATCH_BYTES_PER_CELL)
+    return max(rows_per_batch(width), min(cells // max(width, 1), _MOST_BATCH_ROWS))
+
+
 class ArrayFragment(Fragment, Protocol):
     """A fragment that yields dense arrays or `SparseRows`, in the type that the user gave."""
 
@@ -93,9 +99,7 @@ class ArraySource:
         return ArraySource(self.values[start:stop], self.first_row + start)
 
     def read(self, projection: Projection) -> Iterator[np.ndarray]:
-        # Binning pays for each feature of each batch, and for each batch in Python, where threads wait for each other.
-        cells = min(_MOST_BATCH_CELLS, reader_bytes() // _BATCH_BYTES_PER_CELL)
-        step = max(rows_per_batch(self.width), min(cells // max(self.width, 1), _MOST_BATCH_ROWS))
+        step = dense_batch_rows(self.width)
         return (self.values[start : start + step] for start in range(0, self.rows, step))
 
     def locate(self, row: int, projection: Projection) -> str:

@@ -11,12 +11,14 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote, urlencode
 
+from distboost.data.batch import is_on_gpu
 from distboost.data.sources.arrays import ArraySource, SparseSource
 from distboost.data.sources.base import Fragment, Scan, Source, is_instance
 from distboost.data.spec import DataSpec, FileOptions, option
 from distboost.errors import DataError, ParameterError
 
 if TYPE_CHECKING:
+    from distboost.data.sources.device_arrays import DeviceSource
     from distboost.data.sources.table import TableSource
 
 _URI_OPTIONS = ("format", "label_column")
@@ -53,7 +55,9 @@ class CheckedSource:
         return self.source.open(spec, scan)
 
 
-def _copied_or_checked(source: "ArraySource | SparseSource | TableSource", policy: CopyPolicy, threads: int) -> Source:
+def _copied_or_checked(
+    source: "ArraySource | SparseSource | DeviceSource | TableSource", policy: CopyPolicy, threads: int
+) -> Source:
     source = replace(source, threads=threads)
     if policy is CopyPolicy.BORROW:
         return source
@@ -90,6 +94,10 @@ def open_source(data: Any, options: FileOptions, policy: CopyPolicy, version: An
         raise ParameterError(f"{option(given[0])} says how a file is written, but the data is not a path.")
     if is_instance(data, "scipy.sparse", "spmatrix", "sparray"):
         return _copied_or_checked(SparseSource.of(data), policy, threads)
+    if is_on_gpu(data) and not hasattr(data, "columns"):
+        from distboost.data.sources.device_arrays import DeviceSource
+
+        return _copied_or_checked(DeviceSource.of(data), policy, threads)
     if is_instance(data, "ray.data", "Dataset"):
         from distboost.data.sources.ray_data import RaySource
 
