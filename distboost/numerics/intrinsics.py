@@ -33,12 +33,17 @@ def address(_: Any, array: Any) -> Any:
     return types.int64(array), generate
 
 
-@intrinsic
-def prefetch(_: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        emit_prefetch(builder, args[0])
+def _prefetch(far: bool) -> Any:
+    def fetch(_: Any, at: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            emit_prefetch(builder, args[0], far=far)
 
-    return types.void(types.int64), generate
+        return types.void(types.int64), generate
+
+    return intrinsic(fetch)
+
+
+prefetch, prefetch_far = map(_prefetch, (False, True))
 
 
 def _unsigned_load(bits: int) -> Any:

@@ -24,6 +24,7 @@ from distboost.numerics.intrinsics import (
     load_uint32,
     store_uint32,
 )
+from distboost.tree.dense_panels import WORK_WORDS, DenseStore, add_panel, dense_store, panel_end
 from distboost.tree.fixed_point import PACKED_RUN
 from distboost.tree.layout import BYTE_STRIDE, HistogramLayout
 from distboost.tree.occupancy import (
@@ -40,23 +41,21 @@ from distboost.tree.row_loops import (
     AHEAD,
     PACKED_STRIDE,
     Run,
-    add_byte_rows,
     add_sparse_rows,
-    add_wide_rows,
     gather_amounts,
 )
 
-_PANEL = 64  # byte columns in one pass: a cache line of a row, and histograms that fit the second-level cache
-_PACKED_BINS = 2**15  # likewise
+_PACKED_BINS = 2**15  # they fit the second-level cache
 _CACHED_BINS = 2**16  # in a larger store, each update waits for memory unless they come column by column
 _LEAST_PACKED_UPDATES = 2  # for each bin. With fewer, unpacking the sums costs more than packing saves
 _COLUMN_RUN = 512  # entries whose amounts fit the first-level cache
 _SHORT_ROW_ENTRIES = 10
 _MOST_MARKED_ROWS = 96  # with more, nearly all the lines of a byte column are occupied
 
-# The parts of a thread's scratch: packed sums, a run's amounts as words and as pairs, and its rows.
+# The parts of a thread's scratch: packed sums, a run's amounts as words and as pairs, its rows, and a panel's memory.
 _WORDS, _PAIRS, _ROWS = (_PACKED_BINS + words * (PACKED_RUN + 1) for words in (0, 1, 3))
-SCRATCH_WORDS = _ROWS + PACKED_RUN + 1
+_PANEL_WORK = _ROWS + PACKED_RUN + 1
+SCRATCH_WORDS = _PANEL_WORK + WORK_WORDS
 
 
 class RowGradients(NamedTuple):
@@ -103,6 +102,7 @@ def build_histogram(
     sparse_first = offsets[len(offsets) - 1]
     sparse_bins = layout.slices[len(layout.slices) - 1] - sparse_first if last > max(first, sparse_first) else 0
     row_entries = len(bins.row_bins) / max(len(bins.row_starts), 1)
+    byte_store, wide_store = dense_store(bins.byte_rows), dense_store(bins.wide_rows)
 
     (pairs, is_fixed, scales, may_pack), total_g, total_h = gradients, 0, 0
     if sparse_bins > _CACHED_BINS and len(rows) == len(bins.row_starts) - 1 and len(bins.column_starts):
@@ -118,9 +118,9 @@ def build_histogram(
         packs_wide = wide_bins <= min(worth * len(wide_columns), _PACKED_BINS)
         packs_sparse = sparse_bins <= min(worth * row_entries, _PACKED_BINS)
         words, amounts = address(scratch) + 8 * _WORDS, address(scratch) + 8 * _PAIRS
-        later = address(rows) + 4 * min(start + count, len(rows) - count)
-        packed = Run(at, count, words, True, later, pairs)
-        paired = Run(at, count, amounts, False, later, pairs)
+        later, later_count = address(rows) + 4 * (start + count), min(PACKED_RUN, len(rows) - start - count)
+        packed = Run(at, count, words, True, later, later_count, pairs)
+        paired = Run(at, count, amounts, False, later, later_count, pairs)
         needs_pairs = not (packs_bytes and packs_wide and packs_sparse)
         if is_fixed:
             g, h = _gather_fixed(at, count, pairs, amounts)
@@ -128,15 +128,12 @@ def build_histogram(
             g, h = gather_amounts(at, count, pairs, scales, words * may_pack, amounts * needs_pairs)
         total_g, total_h = total_g + g, total_h + h
 
-        for column in range(byte_first, byte_last, _PANEL):
-            panel, run = (
-                layout.byte_columns[column : min(column + _PANEL, byte_last)],
-                packed if packs_bytes else paired,
-            )
-            _add_bytes(run, len(rows), bins.byte_rows, panel, BYTE_STRIDE * column - origin, scratch, histogram)
+        if byte_first < byte_last:
+            run, columns = packed if packs_bytes else paired, layout.byte_columns[byte_first:byte_last]
+            _add_bytes(run, len(rows), byte_store, columns, BYTE_STRIDE * byte_first - origin, scratch, histogram)
         if wide_bins:
             run = packed if packs_wide else paired
-            _add_wide(run, len(rows), bins.wide_rows, wide_columns, offsets[wide_first:], origin, scratch, histogram)
+            _add_wide(run, len(rows), wide_store, wide_columns, offsets[wide_first:], origin, scratch, histogram)
         if sparse_bins:
             run, are_few = packed if packs_sparse else paired, 2 * len(rows) * row_entries < sparse_bins
             _add_sparse(
@@ -168,28 +165,32 @@ def _copy_with_padding(rows: int, count: int, target: int) -> int:
 def _add_bytes(
     run: Run,
     node_rows: int,
-    rows: np.ndarray,
+    store: DenseStore,
     columns: np.ndarray,
     first: int,
     scratch: np.ndarray,
     histogram: np.ndarray,
 ) -> None:
-    target = address(scratch) if run.is_packed else address(histogram) + BIN_BYTES * first
-    add_byte_rows(run, address(rows), rows.strides[0], address(columns), len(columns), target)
-    for i in range(len(columns)):
-        if run.is_packed:
-            _unpack(scratch, PACKED_STRIDE * i, BYTE_CODES, histogram, first + BYTE_STRIDE * i)
-        codes, lines = address(rows) + signed(columns[i]), -signed(node_rows > _MOST_MARKED_ROWS)
-        for at in range(0, 0 if lines else 4 * run.size, 4):
-            lines |= 1 << (load_byte(codes + load_uint32(run.rows + at) * rows.strides[0]) >> 2)
-        mark_lines(marks_of(histogram), first + BYTE_STRIDE * i, lines)
+    start, work = 0, address(scratch) + 8 * _PANEL_WORK
+    while start < len(columns):
+        stop = panel_end(store, columns, start)
+        target = address(scratch) if run.is_packed else address(histogram) + BIN_BYTES * (first + BYTE_STRIDE * start)
+        add_panel(run, store, columns, start, stop, target, 0, work)
+        for i in range(start, stop):
+            if run.is_packed:
+                _unpack(scratch, PACKED_STRIDE * (i - start), BYTE_CODES, histogram, first + BYTE_STRIDE * i)
+            codes, lines = store.codes + signed(columns[i]), -signed(node_rows > _MOST_MARKED_ROWS)
+            for at in range(0, 0 if lines else 4 * run.size, 4):
+                lines |= 1 << (load_byte(codes + load_uint32(run.rows + at) * store.row_bytes) >> 2)
+            mark_lines(marks_of(histogram), first + BYTE_STRIDE * i, lines)
+        start = stop
 
 
 @device_function
 def _add_wide(
     run: Run,
     node_rows: int,
-    rows: np.ndarray,
+    store: DenseStore,
     columns: np.ndarray,
     offsets: np.ndarray,
     origin: int,
@@ -197,14 +198,18 @@ def _add_wide(
     histogram: np.ndarray,
 ) -> None:
     target = address(scratch) - 8 * offsets[0] if run.is_packed else address(histogram) - BIN_BYTES * origin
-    add_wide_rows(run, address(rows), rows.strides[0], address(columns), len(columns), address(offsets), target)
+    start, work = 0, address(scratch) + 8 * _PANEL_WORK
+    while start < len(columns):
+        stop = panel_end(store, columns, start)
+        add_panel(run, store, columns, start, stop, target, address(offsets), work)
+        start = stop
     if run.is_packed:
         _unpack(scratch, 0, offsets[len(columns)] - offsets[0], histogram, offsets[0] - origin)
     for i in range(len(columns)):
-        first, last, codes = offsets[i] - origin, offsets[i + 1] - origin, address(rows) + 2 * signed(columns[i])
+        first, last, codes = offsets[i] - origin, offsets[i + 1] - origin, store.codes + 2 * signed(columns[i])
         if 2 * node_rows < last - first:
             for at in range(0, 4 * run.size, 4):
-                mark_bin(marks_of(histogram), first + load_uint16(codes + load_uint32(run.rows + at) * rows.strides[0]))
+                mark_bin(marks_of(histogram), first + load_uint16(codes + load_uint32(run.rows + at) * store.row_bytes))
         else:
             mark_bins(marks_of(histogram), first, last)
 

@@ -1,13 +1,12 @@
 """The innermost loops of training: adding each row's amount to its bin in every column of a store.
 
 They are written as LLVM instructions, to fix their shape. A row's updates are unrolled, with a test for the end after
-each, which costs next to nothing beside a store. Loops that the compiler unrolls take twice as long for few columns.
+each unless their number is fixed. Loops that the compiler unrolls take twice as long for few columns.
 
 All arguments but counts are addresses. An amount and a bin are one packed int64, or else a pair of int64.
 """
 
-import functools
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -21,6 +20,10 @@ from distboost.tree.layout import BYTE_STRIDE
 PACKED_STRIDE = BYTE_STRIDE + 4  # a cache line more than the codes, as in a histogram of pairs
 _UNROLLED = 16
 AHEAD = 24  # rows between a prefetch and its use
+COPIED_ROWS = 8
+# The forms of a pass, and the most columns of each. Codes either fill consecutive words, or are found by row number.
+BYTE_WORDS, WIDE_WORDS, ADJACENT_BYTES, ANY_BYTES, ANY_WIDE = range(5)
+PASS_COLUMNS = 8, 4, 16, 8, 4
 _PAIR = ir.VectorType(INT64, 2)
 
 
@@ -31,70 +34,45 @@ class Run(NamedTuple):
     size: int
     amounts: int  # [size]
     is_packed: bool
-    later_rows: int  # uint32[size]: those whose gradients are gathered next, and so are prefetched
+    later_rows: int  # uint32[later_size]: those of the next run, for prefetching. They follow these in the node
+    later_size: int
     pairs: int  # float32[all rows, 2]
+
+
+class PassColumns(NamedTuple):
+    """The dense columns that one pass over some rows adds to. Their bins fit the first-level cache."""
+
+    codes: int  # int64[8]: the address of each one's code for row 0. If they are adjacent, only the first is read
+    bins: int  # int64[4]: and of its first bin. Of byte columns, only the first is read
+    size: int
+    step: int  # bytes from one row's code to the next's
+    form: int
 
 
 def _element(builder: Any, array: Any, kind: Any, index: Any) -> Any:
     return builder.zext(builder.load(builder.gep(builder.inttoptr(array, kind.as_pointer()), [index])), INT64)
 
 
-class _Loop:
-    """Emits a loop over a run's rows."""
+def _each_kind(builder: Any, is_packed: Any) -> Iterator[Any]:
+    """Emit the caller's loop body for packed amounts and for pairs."""
+    with builder.if_else(is_packed) as branches:
+        for branch, kind in zip(branches, (INT64, _PAIR), strict=True):
+            with branch:
+                yield kind
 
-    def __init__(self, builder: Any, run: Any) -> None:
-        self.builder, self._run = builder, Run(*cgutils.unpack_tuple(builder, run))
 
-    def row(self, ahead: int = 0) -> Any:
-        """The number of the current row, or of a later one."""
-        return _element(self.builder, self._run.rows, INT32, self.builder.add(self._index, INT64(ahead)))
+def _cell(builder: Any, array: Any, kind: Any, index: Any) -> Any:
+    return builder.gep(builder.inttoptr(array, kind.as_pointer()), [index])
 
-    def each_row(self, body: Callable[[], None]) -> None:
-        builder, run = self.builder, self._run
-        with builder.if_else(run.is_packed) as branches:
-            for branch, self._kind in zip(branches, (INT64, _PAIR), strict=True):
-                with branch, cgutils.for_range(builder, run.size) as loop:
-                    self._index, amounts = loop.index, builder.inttoptr(run.amounts, self._kind.as_pointer())
-                    self._amount = builder.load(builder.gep(amounts, [loop.index]), align=8)
-                    later = _element(builder, run.later_rows, INT32, loop.index)
-                    emit_prefetch(builder, builder.add(run.pairs, builder.shl(later, INT64(3))), far=True)
-                    body()
 
-    def each_column(
-        self, count: Any, target: Any, bin_of: Callable[[Any], Any], *, spaced: bool = False, meant: Any = None
-    ) -> None:
-        """Add the amount to `target[bin_of(column)]`, or with `spaced` to that bin of the column's own byte codes.
+def _add(builder: Any, cell: Any, amount: Any) -> None:
+    builder.store(builder.add(builder.load(cell, align=8), amount), cell, align=8)
 
-        Columns from `meant` on get zero.
-        """
-        builder, end = self.builder, self.builder.append_basic_block()
-        bins, stride = (
-            builder.inttoptr(target, self._kind.as_pointer()),
-            PACKED_STRIDE if self._kind is INT64 else BYTE_STRIDE,
-        )
-        with cgutils.for_range_slice(builder, INT64(0), count, INT64(_UNROLLED)) as (done, _):
-            first, left = builder.gep(bins, [builder.mul(done, INT64(stride * spaced))]), builder.sub(count, done)
-            for step in range(_UNROLLED):
-                cell = builder.gep(first, [bin_of(builder.add(done, INT64(step)))])
-                cell = builder.gep(cell, [INT64(step * stride * spaced)])
-                amount = self._amount
-                if meant is not None:
-                    is_meant = builder.icmp_signed(">", builder.sub(meant, done), INT64(step))
-                    amount = builder.select(is_meant, amount, self._kind(None))
-                builder.store(builder.add(builder.load(cell, align=8), amount), cell, align=8)
-                following = builder.append_basic_block()
-                builder.cbranch(builder.icmp_signed(">", left, INT64(step + 1)), following, end)
-                builder.position_at_end(following)
-        builder.branch(end)
-        builder.position_at_end(end)
 
-    def dense_row(self, codes: Any, width: Any, first: Any, last: Any) -> Any:
-        """The current row's address. Bytes `first` and `last` of a later one are prefetched."""
-        builder = self.builder
-        coming = builder.add(codes, builder.mul(self.row(AHEAD), width))
-        for byte in (first, last):
-            emit_prefetch(builder, builder.add(coming, byte))
-        return builder.add(codes, builder.mul(self.row(), width))
+def _go_on_if(builder: Any, condition: Any, otherwise: Any) -> None:
+    following = builder.append_basic_block()
+    builder.cbranch(condition, following, otherwise)
+    builder.position_at_end(following)
 
 
 @intrinsic
@@ -154,55 +132,68 @@ def gather_amounts(_: Any, rows: Any, count: Any, pairs: Any, scales: Any, words
 
 
 @intrinsic
-def add_byte_rows(_: Any, run: Any, codes: Any, width: Any, columns: Any, count: Any, target: Any) -> Any:
-    """`codes` is uint8[all rows, width], and `columns` is uint32[count], ascending."""
+def add_codes(_: Any, run: Any, start: Any, stop: Any, columns: Any) -> Any:
+    """Add the amounts of a run's rows from `start` to `stop` to the bins of some `PassColumns`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        loop, (codes, width, columns, count, target) = _Loop(builder, args[0]), args[1:]
-        final = builder.sub(count, INT64(1))
-        first, last = (_element(builder, columns, INT32, index) for index in (INT64(0), final))
+        run, columns = (
+            Run(*cgutils.unpack_tuple(builder, args[0])),
+            PassColumns(*cgutils.unpack_tuple(builder, args[3])),
+        )
 
-        def add_neighbours() -> None:
-            row = builder.add(loop.dense_row(codes, width, first, last), first)
-            loop.each_column(count, target, lambda i: _element(builder, row, INT8, i), spaced=True)
-
-        def add_chosen() -> None:
-            row = loop.dense_row(codes, width, first, last)
-            loop.each_column(
-                count, target, lambda i: _element(builder, row, INT8, _element(builder, columns, INT32, i)), spaced=True
+        def loop(kind: Any, form: int) -> None:
+            is_word, is_wide = form in (BYTE_WORDS, WIDE_WORDS), form in (WIDE_WORDS, ANY_WIDE)
+            code, most = ir.IntType(16) if is_wide else INT8, PASS_COLUMNS[form]
+            stride = 0 if is_wide else PACKED_STRIDE if kind is INT64 else BYTE_STRIDE
+            # Columns whose codes or bins are evenly spaced share a register.
+            codes, bins = (
+                [_element(builder, table, INT64, INT64(i * is_listed)) for i in range(most)]
+                for table, is_listed in ((columns.codes, form in (ANY_BYTES, ANY_WIDE)), (columns.bins, is_wide))
             )
+            with cgutils.for_range(builder, args[2], args[1]) as row:
+                amount = builder.load(_cell(builder, run.amounts, kind, row.index), align=8)
+                number = row.index if is_word else _element(builder, run.rows, INT32, row.index)
+                place, end = builder.mul(number, INT64(8) if is_word else columns.step), builder.append_basic_block()
+                for i in range(most):
+                    if i and not is_word:
+                        _go_on_if(builder, builder.icmp_signed(">", columns.size, INT64(i)), end)
+                    own = INT64(0 if form in (ANY_BYTES, ANY_WIDE) else i)
+                    cell = _cell(builder, bins[i], kind, _element(builder, builder.add(codes[i], place), code, own))
+                    _add(builder, builder.gep(cell, [INT64(i * stride)]), amount)
+                builder.branch(end)
+                builder.position_at_end(end)
 
-        with builder.if_else(builder.icmp_signed("==", builder.sub(last, first), final)) as branches:
-            for branch, body in zip(branches, (add_neighbours, add_chosen), strict=True):
-                with branch:
-                    loop.each_row(body)
+        for kind in _each_kind(builder, run.is_packed):
+            end = builder.append_basic_block()
+            switch = builder.switch(columns.form, end)
+            for form in range(len(PASS_COLUMNS)):
+                switch.add_case(INT64(form), block := builder.append_basic_block())
+                builder.position_at_end(block)
+                loop(kind, form)
+                builder.branch(end)
+            builder.position_at_end(end)
 
-    return types.void(run, *[types.int64] * 5), generate
+    return types.void(run, types.int64, types.int64, columns), generate
 
 
 @intrinsic
-def add_wide_rows(_: Any, run: Any, codes: Any, width: Any, columns: Any, count: Any, offsets: Any, target: Any) -> Any:
-    """Like `add_byte_rows`, for uint16 codes in rows of `width` bytes. Each column's bins start at its int64 offset."""
+def copy_words(_: Any, rows: Any, source: Any, step: Any, offsets: Any, count: Any, target: Any, stride: Any) -> Any:
+    """For `COPIED_ROWS` rows, copy the word at each of `count` int64 offsets from `source + row * step`.
+
+    The rows' words at one offset go end to end, and those at the next `stride` bytes further on.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        loop, (codes, width, columns, count, offsets, target) = _Loop(builder, args[0]), args[1:]
-        ends = [
-            builder.shl(_element(builder, columns, INT32, i), INT64(1))
-            for i in (INT64(0), builder.sub(count, INT64(1)))
-        ]
+        rows, source, step, offsets, count, target, stride = args
+        places = [builder.mul(_element(builder, rows, INT32, INT64(i)), step) for i in range(COPIED_ROWS)]
+        with cgutils.for_range(builder, count) as loop:
+            first = builder.add(source, _element(builder, offsets, INT64, loop.index))
+            own = builder.add(target, builder.mul(loop.index, stride))
+            for i, place in enumerate(places):
+                word = builder.load(_cell(builder, builder.add(first, place), INT64, INT64(0)), align=1)
+                builder.store(word, _cell(builder, own, INT64, INT64(i)))
 
-        def body() -> None:
-            row = loop.dense_row(codes, width, *ends)
-
-            def bin_of(i: Any) -> Any:
-                code = _element(builder, row, ir.IntType(16), _element(builder, columns, INT32, i))
-                return builder.add(_element(builder, offsets, INT64, i), code)
-
-            loop.each_column(count, target, bin_of)
-
-        loop.each_row(body)
-
-    return types.void(run, *[types.int64] * 6), generate
+    return types.void(*[types.int64] * 7), generate
 
 
 @intrinsic
@@ -214,29 +205,44 @@ def add_sparse_rows(_: Any, run: Any, starts: Any, entries: Any, total: Any, lea
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        loop, (starts, entries, total, least, target) = _Loop(builder, args[0]), args[1:]
+        run, (starts, entries, total, least, target) = Run(*cgutils.unpack_tuple(builder, args[0])), args[1:]
 
         def entry_of(row: Any, step: int) -> Any:
             return builder.add(
                 entries, builder.shl(_element(builder, starts, INT64, builder.add(row, INT64(step))), INT64(2))
             )
 
-        def body(pads: bool) -> None:
-            emit_prefetch(builder, builder.add(starts, builder.shl(loop.row(AHEAD), INT64(3))))
-            coming = entry_of(loop.row(AHEAD // 2), 0)
+        def add_row(index: Any, kind: Any, pads: bool) -> None:
+            row, near, far = (
+                _element(builder, run.rows, INT32, builder.add(index, INT64(ahead))) for ahead in (0, AHEAD // 2, AHEAD)
+            )
+            is_later = builder.icmp_signed("<", index, run.later_size)
+            later = _element(builder, run.later_rows, INT32, builder.select(is_later, index, INT64(-1)))
+            emit_prefetch(builder, builder.add(run.pairs, builder.shl(later, INT64(3))), far=True)
+            emit_prefetch(builder, builder.add(starts, builder.shl(far, INT64(3))))
+            coming = entry_of(near, 0)
             for line in range(1 if pads else 3):
                 emit_prefetch(builder, builder.add(coming, INT64(64 * line)))
-            first, last = (entry_of(loop.row(), step) for step in range(2))
+            first, last = (entry_of(row, step) for step in range(2))
             steps = count = builder.lshr(builder.sub(last, first), INT64(2))
             if pads:
                 room = builder.sub(total, builder.lshr(builder.sub(first, entries), INT64(2)))
                 steps = builder.select(builder.icmp_signed("<", room, least), count, least)
                 steps = builder.select(builder.icmp_signed("<", steps, count), count, steps)
-            loop.each_column(steps, target, lambda i: _element(builder, first, INT32, i), meant=count if pads else None)
+            amount, end = builder.load(_cell(builder, run.amounts, kind, index), align=8), builder.append_basic_block()
+            with cgutils.for_range_slice(builder, INT64(0), steps, INT64(_UNROLLED)) as (done, _):
+                for step in range(_UNROLLED):
+                    cell = _cell(builder, target, kind, _element(builder, first, INT32, builder.add(done, INT64(step))))
+                    is_meant = builder.icmp_signed(">", builder.sub(count, done), INT64(step))
+                    _add(builder, cell, builder.select(is_meant, amount, kind(None)) if pads else amount)
+                    _go_on_if(builder, builder.icmp_signed(">", builder.sub(steps, done), INT64(step + 1)), end)
+            builder.branch(end)
+            builder.position_at_end(end)
 
-        with builder.if_else(builder.icmp_signed(">", least, INT64(0))) as branches:
-            for branch, pads in zip(branches, (True, False), strict=True):
-                with branch:
-                    loop.each_row(functools.partial(body, pads))
+        for kind in _each_kind(builder, run.is_packed):
+            with builder.if_else(builder.icmp_signed(">", least, INT64(0))) as branches:
+                for branch, pads in zip(branches, (True, False), strict=True):
+                    with branch, cgutils.for_range(builder, run.size) as loop:
+                        add_row(loop.index, kind, pads)
 
     return types.void(run, *[types.int64] * 5), generate
