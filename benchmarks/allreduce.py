@@ -5,7 +5,9 @@
 The driver and each worker have a network namespace, and a link that is limited in both directions. They all share this
 machine's cores, so with more workers than cores a round's time holds the sum of their work, not its maximum. The
 projection is for hosts with cores of their own: one worker's CPU time, the driver's, the time of the busiest link, and
-50 microseconds a hop. Workers do not busy-wait here, so that their CPU time is all work. All models are compared.
+50 microseconds a hop. The CPU times are those over the fastest link, since Linux limits a slow one packet by packet,
+at the sender's cost. Workers do not busy-wait here, so that their CPU time is all work. "Alone" is a round of one
+thread with one worker's rows and no exchanges. All models are compared.
 """
 
 import argparse
@@ -23,13 +25,18 @@ from distboost.tree import allreduce_choice
 from distboost_actors import processes, remote_worker
 
 WAYS = ("driver", "reduce_scatter")
-_LEAST_ROUNDS, _LEAST_SECONDS = 3, 0.3
+_TURNS = 3
+_LEAST_ROUNDS, _LEAST_SECONDS = 2, 0.1  # in a turn
 _HOP_SECONDS = 50e-6
 
 
 class Shape(NamedTuple):
     features: int
-    params: dict
+    settings: dict
+
+    @property
+    def params(self):
+        return {"objective": "binary:logistic", "eta": 0.1} | self.settings
 
 
 SHAPES = {
@@ -43,30 +50,31 @@ SHAPES = {
 
 
 class Rounds(db.callback.TrainingCallback):
-    """Measures the rounds after the first, for a short while."""
+    """Measures the rounds after the first, for a short while in each run that it is given to."""
 
     def __init__(self, group):
-        self.group, self.seconds = group, []
+        self.group, self.seconds, self._totals = group, [], np.zeros(5)
 
     def before_iteration(self, model, epoch, evals_log):
-        self.began = time.perf_counter()
+        self._began = time.perf_counter()
 
     def after_iteration(self, model, epoch, evals_log):
         if epoch == 0:
-            self.first = self.read()
-            self.cpu = time.process_time()
+            self._totals -= [*self._read(), time.process_time()]
             return False
-        self.seconds.append(time.perf_counter() - self.began)
-        if epoch < _LEAST_ROUNDS or sum(self.seconds) < _LEAST_SECONDS:
+        self.seconds.append(time.perf_counter() - self._began)
+        if epoch < _LEAST_ROUNDS or sum(self.seconds[-epoch:]) < _LEAST_SECONDS:
             return False
-        self.driver_ms = (time.process_time() - self.cpu) / epoch * 1e3
-        self.calls, self.worker_seconds, self.driver_bytes, self.peer_bytes = (self.read() - self.first) / epoch
-        self.calls -= 2 / epoch  # those of `read`
+        driver_seconds = time.process_time()
+        calls, *others = self._read()
+        self._totals += [calls - 2, *others, driver_seconds]  # reading takes two calls
+        means = self._totals / len(self.seconds)
+        self.calls, self.worker_seconds, self.driver_bytes, self.peer_bytes, self.driver_seconds = means
         return True
 
-    def read(self):
+    def _read(self):
         calls, cpu = zip(*self.group.call(lambda worker: (worker.calls, time.process_time())), strict=True)
-        return np.array([calls[0], statistics.mean(cpu), *self.group.traffic()])
+        return calls[0], statistics.mean(cpu), *self.group.traffic()
 
 
 def place_workers(hosts, per_host):
@@ -95,23 +103,31 @@ def make_matrix(rows, shape):
 
 
 def compare(workers, matrix, shape):
-    """The way that `auto` takes, and the `Rounds` of each."""
-    params, settings, summary = {"objective": "binary:logistic", "eta": 0.1} | shape.params, workers.settings, {}
-    expected, measured = db.train(params, matrix, 1, workers=workers, summary=summary).save_raw(), {}
-    for way in WAYS:
-        workers.settings, measured[way] = replace(settings, allreduce=way), Rounds(workers.group())
-        model = db.train(params, matrix, 10**6, workers=workers, callbacks=[measured[way]])
+    """The way that `auto` takes, and the `Rounds` of each. The ways take turns, since the machine's speed drifts."""
+    settings, summary, measured = workers.settings, {}, {way: Rounds(workers.group()) for way in WAYS}
+    expected = db.train(shape.params, matrix, 1, workers=workers, summary=summary).save_raw()
+    for way in WAYS * _TURNS:
+        workers.settings = replace(settings, allreduce=way)
+        model = db.train(shape.params, matrix, 10**6, workers=workers, callbacks=[measured[way]])
         assert model[:1].save_raw() == expected, way
     workers.settings = settings
     return summary["allreduce"], measured
 
 
-def print_rows(name, hosts, gigabits, workers, auto, measured):
+def time_alone(rows, shape):
+    """The seconds of a round on one thread that has only one worker's rows, and sends nothing."""
+    with db.Workers("threads", threads=1) as workers:
+        rounds = Rounds(workers.group())
+        db.train(shape.params, make_matrix(rows, shape), 10**6, workers=workers, callbacks=[rounds])
+    return statistics.median(rounds.seconds)
+
+
+def print_rows(name, hosts, gigabits, workers, alone, auto, measured, on_fastest):
     for way, rounds in measured.items():
         # All exchanges but one are for a level.
         hops = 2 * rounds.calls + (rounds.calls - 1) * (way == "reduce_scatter")
         sending = 8 * (rounds.driver_bytes + rounds.peer_bytes / hosts) / (gigabits * 1e9)
-        projected = rounds.worker_seconds + rounds.driver_ms / 1e3 + sending + hops * _HOP_SECONDS
+        projected = on_fastest[way].worker_seconds + on_fastest[way].driver_seconds + sending + hops * _HOP_SECONDS
         cells = [
             name,
             hosts,
@@ -119,8 +135,9 @@ def print_rows(name, hosts, gigabits, workers, auto, measured):
             way + " (auto)" * (way == auto),
             f"{statistics.median(rounds.seconds) * 1e3:.1f}",
             f"{projected * 1e3:.1f}",
+            f"{alone * 1e3:.1f}",
             f"{rounds.calls:.0f}",
-            f"{rounds.driver_ms:.2f}",
+            f"{rounds.driver_seconds * 1e3:.2f}",
             f"{rounds.worker_seconds * 1e3:.2f}",
             f"{rounds.driver_bytes / 1e3:,.0f}",
             f"{rounds.peer_bytes / workers / 1e3:,.0f}",
@@ -143,21 +160,24 @@ def main():
     matrices = {name: make_matrix(options.rows, SHAPES[name]) for name in options.shapes}
     print("All figures are for one round.\n")
     print(
-        "| Shape | Hosts | Gbit/s | Way | ms | Projected | Exchanges | Driver's CPU, ms | A worker's CPU, ms ", end=""
+        "| Shape | Hosts | Gbit/s | Way | ms | Projected | Alone | Exchanges | Driver's CPU, ms | A worker's CPU, ms ",
+        end="",
     )
-    print("| Through the driver, kB | From a worker to others, kB |\n|---|---:|---:|---|" + "---:|" * 7)
+    print("| Through the driver, kB | From a worker to others, kB |\n|---|---:|---:|---|" + "---:|" * 8)
     for count in options.hosts:
         with db.Workers("processes", count * options.workers_per_host, 1) as workers:
             with driver.entered():
                 workers.group().call(stop_busy_waiting)
             for name, matrix in matrices.items():
+                alone, on_fastest = time_alone(options.rows // workers.settings.count, SHAPES[name]), None
                 for gigabits in sorted(options.gigabits, reverse=True):  # the rows are loaded over the fastest
                     for host in [driver, *hosts[:count]]:
                         host.limit(gigabits)
                     allreduce_choice._chosen.clear()  # real links keep their speed
                     with driver.entered():
-                        results = compare(workers, matrix, SHAPES[name])
-                    print_rows(name, count, gigabits, workers.settings.count, *results)
+                        auto, measured = compare(workers, matrix, SHAPES[name])
+                    on_fastest = on_fastest or measured
+                    print_rows(name, count, gigabits, workers.settings.count, alone, auto, measured, on_fastest)
 
 
 if __name__ == "__main__":
