@@ -20,6 +20,7 @@ SUITES = {
     "startup": startup.startup,
     "kernel": kernel.kernel,
     "gpu": gpu.gpu,
+    "gpu-host": gpu.gpu_from_host,
 }
 SEEDED = ("training", "prediction")  # these also take the seed
 QUICK = ("training",)

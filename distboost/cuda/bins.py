@@ -42,7 +42,7 @@ class DeviceBins:
         self.version = shards[0].version
         if columns := _columns_of(self.gpu, shards):
             empty = (self.gpu.empty((0,), dtype) for dtype in (np.int64, np.uint32, np.uint16))
-            self.bins: Bins = (columns.byte_columns, columns.wide_columns, *empty)  # type: ignore[assignment]
+            self.bins: Bins = (columns.byte_columns, columns.wide_columns, *empty)
         else:
             stores = [binned.bins for binned in shards]
             byte = self.join([bins.byte_columns for bins in stores], "byte columns")

@@ -80,7 +80,7 @@ def view_of(array: Any) -> DeviceMatrix | np.ndarray:
         raise DataError(f"An array on a GPU cannot have {kind}. Convert it to float32, with NaN for missing values.")
     if len(given) not in (1, 2):
         raise DataError(f"An array on a GPU must have one or two dimensions, but has the shape {given}.")
-    shape, size, pointer = (*given, 1)[:2], dtype.itemsize, described["data"][0]
+    shape, size, pointer = (given[0], math.prod(given[1:])), dtype.itemsize, described["data"][0]
     if not math.prod(shape):
         return np.empty(shape, dtype)
     strides = (*(described.get("strides") or (shape[1] * size, size)), size)[:2]

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from distboost.device.compiler import ENTRY, OLDEST, Signature, machine_code, signature_of
+from distboost.device.compiler import OLDEST, Signature, machine_code, signature_of
 from distboost.device.gpu import Array, Gpu, Launch
 from distboost.device.language import Kernel
 from distboost.device.programs import Program
@@ -171,7 +171,7 @@ class Card(Gpu):
     def _load(self, kernel: Kernel, signature: Signature) -> tuple[Any, int]:
         """The function, and as many blocks as the card runs at once."""
         module = self._call(driver.cuModuleLoadData, machine_code(kernel, signature, self._capability))
-        function = self._call(driver.cuModuleGetFunction, module, ENTRY)
+        function = self._call(driver.cuModuleGetFunction, module, kernel.function.__name__.encode())
         self._call(driver.cuFuncSetAttribute, function, _SHARED_LIMIT, kernel.shared_bytes)
         fitting = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
         return function, self._processors * self._call(fitting, function, kernel.threads, kernel.shared_bytes)

@@ -25,7 +25,6 @@ Capability = tuple[int, int]
 # For each argument: (dtype, dimensions) of an array, the class of a number, or a tuple of those.
 Signature = tuple[Any, ...]
 
-ENTRY = b"kernel"
 OLDEST = (7, 5)
 # A fused multiply-add rounds once where the CPU rounds twice. Without it, NVVM also forbids the assembler to fuse.
 _ARITHMETIC = {"fma": False, "ftz": False, "prec_div": True, "prec_sqrt": True}
@@ -65,10 +64,10 @@ def machine_code(kernel: Kernel, signature: Signature, capability: Capability) -
 
 
 def make_ptx(kernel: Kernel, signature: Signature, capability: Capability) -> str:
-    """Needs no GPU."""
+    """Needs no GPU. Its entry has the function's name, which profilers show."""
     with jit.global_compiler_lock:
         library = _lower(kernel, signature)
-        return library.get_asm_str(capability).replace(library._entry_name, ENTRY.decode())
+        return library.get_asm_str(capability).replace(library._entry_name, kernel.function.__name__)
 
 
 def assemble(ptx: str, capability: Capability) -> bytes:
