@@ -1,21 +1,22 @@
 """Trees packed for prediction, so that one step down a tree is a few integer instructions and no branch.
 
-A block of rows is first converted to *keys*: unsigned integers that sort as the values do. A feature has up to three
+A block of rows is first converted to *keys*: 32-bit integers that sort as the values do. A feature has up to three
 columns of keys: one in which missing values are highest, one in which they are lowest, and one of category codes. A
 split reads the column that sends missing values its way, so a step is `node = left[node] + (key > limit[node])`.
-A leaf is its own left child, and has the highest limit.
+A leaf is its own left child, and has the highest limit. Keys have a sign, since most CPUs' vector comparisons do.
 """
 
 import weakref
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from distboost.errors import ModelError
+from distboost.jit import formula
 from distboost.model.category_bits import mark_right
 from distboost.model.joined_trees import JoinedTrees
 from distboost.model.model import Model
-from distboost.model.simd_traversal import SIMD_LEVELS, SIMD_ROWS, SMALL_TABLE
+from distboost.model.simd_traversal import SIMD_ROWS, SIMD_USE
 from distboost.model.top_levels import top_levels
 from distboost.model.tree import Tree
 from distboost.numerics.simd import LANES
@@ -23,9 +24,9 @@ from distboost.numerics.sorting import sort_key
 
 # What a column of keys holds. A column's number is three times its feature, plus one of these.
 MISSING_RIGHT, MISSING_LEFT, CODES = 0, 1, 2
-HIGHEST_KEY = np.uint32(2**32 - 1)
+LOWEST_KEY, HIGHEST_KEY = np.int32(-(2**31)), np.int32(2**31 - 1)
 
-# All rows go down to `simd_depth` with SIMD instructions, and then to `common_depth` a level or two at a time. Only
+# All rows go down to `simd_depth` with SIMD instructions, and then to `common_depth` a few rows at a time. Only
 # those that have not reached a leaf by then go on to `depth`.
 _DEPTHS = ("simd_depth", "common_depth", "depth")
 _TEST_BOUNDS = ("comparisons", "small_look_ups", "large_look_ups", "end_of_tests")
@@ -42,7 +43,8 @@ class PackedForest(NamedTuple):
     tables: np.ndarray
     left: np.ndarray  # uint32[nodes]
     key_start: np.ndarray  # uint32[nodes]: where the node's column starts among the keys
-    limit: np.ndarray  # uint32[nodes]
+    # int64[nodes]: a step in one addition. The high half is `left`, and a key above the limit carries into it.
+    successor: np.ndarray
     first_bit: np.ndarray  # uint32[nodes]: where a categorical split's set starts in `bits`
     last_bit: np.ndarray  # uint32[nodes]: the last position within that set, or 0 at other nodes
     bits: np.ndarray  # uint32
@@ -54,10 +56,17 @@ class PackedForest(NamedTuple):
     column_starts: np.ndarray  # uint32[ranks, 3]: where a feature's columns start, or else where a spare column does
     block_rows: int
     categorical: bool
+    permutes: bool  # as in `SimdUse`
 
     def new_keys(self) -> np.ndarray:
         """A buffer for one block. It need not be cleared: any key that an unused lane reads leads to a leaf."""
         return np.empty((len(self.columns) + 2) * self.block_rows, np.uint32)
+
+
+@formula
+def number_key(value: Any) -> Any:
+    """Of a value that is not missing. Outside kernels it also takes an array."""
+    return np.int32(np.uint32(sort_key(value)).view(np.int32) ^ LOWEST_KEY)
 
 
 class _CachedForest(NamedTuple):
@@ -100,10 +109,10 @@ def _pack(trees: list[Tree], outputs: list[int], weights: np.ndarray) -> PackedF
     records["value_base"] = np.cumsum(sizes * widths) - (sizes + roots) * widths
     records["depth"] = np.maximum.reduceat(_node_depths(left, roots), roots)
     records["common_depth"] = _common_depths(records["depth"], np.where(split, joined.cover, 0), roots)
-    highest_left = sort_key(joined.threshold) - np.uint32(1)
+    highest_left = number_key(joined.threshold) - np.int32(1)
     limit = np.where(split & (set_sizes == 0), highest_left, HIGHEST_KEY)
-    top = top_levels(joined, left, key_start, limit, last_bit)
-    records["simd_depth"], records["exits"] = SIMD_LEVELS * top.tested, SMALL_TABLE * np.arange(len(trees))
+    top = top_levels(joined, left, key_start, limit, last_bit, SIMD_USE)
+    records["simd_depth"], records["exits"] = SIMD_USE.levels * top.tested, np.arange(len(trees)) << SIMD_USE.levels
     for offset, name in enumerate(_TEST_BOUNDS):
         records[name] = top.bounds[offset::3][: len(trees)]
     feature_rank, column_starts = _columns_by_feature(columns, block_rows)
@@ -113,7 +122,7 @@ def _pack(trees: list[Tree], outputs: list[int], weights: np.ndarray) -> PackedF
         tables=top.tables,
         left=left.astype(np.uint32),
         key_start=key_start,
-        limit=limit,
+        successor=((left + 1) << 32) - 1 - limit,
         first_bit=first_bit,
         last_bit=last_bit,
         bits=bits,
@@ -125,6 +134,7 @@ def _pack(trees: list[Tree], outputs: list[int], weights: np.ndarray) -> PackedF
         column_starts=column_starts,
         block_rows=block_rows,
         categorical=bool(set_sizes.any()),
+        permutes=SIMD_USE.permutes,
     )
 
 
@@ -178,7 +188,7 @@ def _category_sets(trees: JoinedTrees) -> tuple[np.ndarray, ...]:
     last_bits = trees.categories[np.cumsum(trees.set_sizes[nodes]) - 1].astype(np.int64) + 2
     starts = np.cumsum(last_bits + 1) - last_bits
     total = 1 + int((last_bits + 1).sum())
-    if total > HIGHEST_KEY:
+    if total >= 2**32:
         raise ModelError("The model's categorical splits span more than four billion codes in all, which is too many.")
     bits = np.zeros(total // 32 + 1, np.uint32)
     mark_right(trees, nodes, starts, bits)

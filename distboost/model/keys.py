@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numpy import uint32, uint64
+from numpy import uint64
 
 from distboost.data.batch import SparseRows, read_only
 from distboost.jit import device_function, formula
-from distboost.model.forest import CODES, HIGHEST_KEY, MISSING_LEFT, MISSING_RIGHT, PackedForest
+from distboost.model.forest import CODES, HIGHEST_KEY, LOWEST_KEY, MISSING_LEFT, MISSING_RIGHT, PackedForest, number_key
 from distboost.model.tree import CATEGORY_LIMIT
 from distboost.numerics.intrinsics import address, prefetch
-from distboost.numerics.llvm import INT32, array_data, broadcast, intrinsic, vector_pointer
+from distboost.numerics.llvm import INT32, array_data, intrinsic, vector_pointer
 from distboost.numerics.simd import LANES, transpose_block
-from distboost.numerics.sorting import sort_key
 
 _WORTH_A_TRANSPOSE = 4  # fewer columns among neighbouring features are quicker to copy one by one
 _KEYS_FOR_AN_ENTRY = 12  # so many keys are cleared in the time that it takes to reset one sparse entry
+_MISSING_KEYS = HIGHEST_KEY, LOWEST_KEY, np.int32(0)  # for each kind of column
 _FLOATS, _KEYS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(INT32, LANES)
 
 
@@ -90,12 +90,14 @@ def _store_keys(_: Any, values: Any, start: Any, kind: Any, keys: Any, at: Any) 
             with codes:
                 below_limit = builder.fcmp_ordered("<", value, lanes(float(CATEGORY_LIMIT), _FLOATS))
                 is_code = builder.and_(builder.fcmp_ordered(">=", value, zero), below_limit)
-                key = builder.select(is_code, builder.add(builder.fptosi(value, _KEYS), lanes(1)), lanes(-1))
+                key = builder.select(
+                    is_code, builder.add(builder.fptosi(value, _KEYS), lanes(1)), lanes(int(HIGHEST_KEY))
+                )
                 builder.store(builder.select(missing, lanes(0), key), target, align=4)
             with numbers:
                 bits = builder.bitcast(builder.fadd(value, zero), _KEYS)
-                key = builder.xor(bits, builder.or_(builder.ashr(bits, lanes(31)), lanes(-(2**31))))
-                missing_key = broadcast(builder, builder.sext(is_kind(MISSING_RIGHT), INT32), LANES)
+                key = builder.xor(bits, builder.lshr(builder.ashr(bits, lanes(31)), lanes(1)))
+                missing_key = builder.select(is_kind(MISSING_RIGHT), lanes(int(HIGHEST_KEY)), lanes(int(LOWEST_KEY)))
                 builder.store(builder.select(missing, missing_key, key), target, align=4)
 
     return types.void(values, types.int64, types.int64, keys, types.int64), generate
@@ -108,28 +110,28 @@ def sparse_keys(forest: PackedForest, values: SparseRows, first: int, rows: int,
     if first == 0 or len(forest.columns) * rows < _KEYS_FOR_AN_ENTRY * previous_entries:
         for position, column in enumerate(forest.columns):
             column_keys = keys[position * forest.block_rows :]
-            missing_key = HIGHEST_KEY if column % 3 == MISSING_RIGHT else uint32(0)
+            missing_key = _MISSING_KEYS[column % 3]
             for key in range(uint64(rows)):
                 column_keys[key] = missing_key
     else:
         for earlier in range(forest.block_rows):
             row, lane_keys = first - forest.block_rows + earlier, keys[earlier:]
             for entry in range(uint64(values.starts[row]), uint64(values.starts[row + 1])):
-                _set_keys(forest, values.features[entry], HIGHEST_KEY, uint32(0), uint32(0), lane_keys)
+                _set_keys(forest, values.features[entry], _MISSING_KEYS, lane_keys)
     for lane in range(rows):
         lane_keys = keys[lane:]
         for entry in range(uint64(values.starts[first + lane]), uint64(values.starts[first + lane + 1])):
             value = values.values[entry]
-            number = uint32(sort_key(value))
-            code = uint32(np.int32(value) + 1) if (value >= 0) & (value < CATEGORY_LIMIT) else HIGHEST_KEY
-            _set_keys(forest, values.features[entry], number, number, code, lane_keys)
+            number = number_key(value)
+            code = np.int32(np.int32(value) + 1) if (value >= 0) & (value < CATEGORY_LIMIT) else HIGHEST_KEY
+            _set_keys(forest, values.features[entry], (number, number, code), lane_keys)
 
 
 @formula
-def _set_keys(forest: PackedForest, feature: int, right: uint32, left: uint32, code: uint32, keys: np.ndarray) -> None:
+def _set_keys(forest: PackedForest, feature: int, by_kind: tuple[Any, ...], keys: np.ndarray) -> None:
     """Keys that no split reads go to a spare column, which is quicker than a branch."""
     used = uint64(forest.feature_rank[uint64(min(feature, len(forest.feature_rank) - 1))])
-    keys[forest.column_starts[used, MISSING_RIGHT]] = right
-    keys[forest.column_starts[used, MISSING_LEFT]] = left
+    keys[forest.column_starts[used, MISSING_RIGHT]] = by_kind[MISSING_RIGHT]
+    keys[forest.column_starts[used, MISSING_LEFT]] = by_kind[MISSING_LEFT]
     if forest.categorical:
-        keys[forest.column_starts[used, CODES]] = code
+        keys[forest.column_starts[used, CODES]] = by_kind[CODES]

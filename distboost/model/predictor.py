@@ -16,6 +16,7 @@ from distboost.model.model import Model
 from distboost.model.simd_traversal import traverse_simd
 
 _FEW_ROWS = 4  # a block with fewer interleaves trees instead of rows
+_UNROLLED = uint64(8)  # rows in one turn of a loop. The last turn may take spare ones: any key leads to a leaf
 
 _Step = Callable[..., uint32]
 LeafVisitor = Callable[..., None]
@@ -87,7 +88,7 @@ def check_margin_columns(columns: int, outputs: int) -> None:
 
 @formula
 def _numeric_step(forest: PackedForest, keys: np.ndarray, row: uint64, node: uint32) -> uint32:
-    return uint32(forest.left[node] + uint32(keys[forest.key_start[node] + row] > forest.limit[node]))
+    return uint32((forest.successor[node] + np.int32(keys[forest.key_start[node] + row])) >> 32)
 
 
 @formula
@@ -98,12 +99,34 @@ def mixed_step(forest: PackedForest, keys: np.ndarray, row: uint64, node: uint32
 
 
 @formula
+def _step_together(step: _Step, forest: PackedForest, keys: np.ndarray, nodes: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`_UNROLLED` rows, whose nodes stay in registers, and whose loads overlap."""
+    return (
+        step(forest, keys, uint64(0), nodes[0]),
+        step(forest, keys, uint64(1), nodes[1]),
+        step(forest, keys, uint64(2), nodes[2]),
+        step(forest, keys, uint64(3), nodes[3]),
+        step(forest, keys, uint64(4), nodes[4]),
+        step(forest, keys, uint64(5), nodes[5]),
+        step(forest, keys, uint64(6), nodes[6]),
+        step(forest, keys, uint64(7), nodes[7]),
+    )
+
+
+@formula
+def _take(table: np.ndarray, places: tuple[Any, ...]) -> tuple[Any, ...]:
+    a, b, c, d, e, f, g, h = places
+    return table[a], table[b], table[c], table[d], table[e], table[f], table[g], table[h]
+
+
+@formula
 def _traverse_tree(
     step: _Step, forest: PackedForest, tree: Any, keys: np.ndarray, rows: int, scratch: np.ndarray
 ) -> None:
     """Write each row's leaf at the start of `scratch`, which has room for two blocks."""
     start = uint32(0 if tree.simd_depth else tree.root)
-    for row in range(uint64(rows)):
+    turns = (uint64(rows) + _UNROLLED - uint64(1)) // _UNROLLED
+    for row in range(turns * _UNROLLED):
         scratch[row] = start
     if tree.simd_depth:
         for test in range(tree.large_look_ups, tree.end_of_tests):
@@ -114,15 +137,17 @@ def _traverse_tree(
             )
             for row in range(uint64(rows)):
                 scratch[row] |= table[min(column[row], last)]
-        bounds = tree.comparisons, tree.small_look_ups, tree.large_look_ups, tree.exits
+        bounds = tree.comparisons, tree.small_look_ups, tree.large_look_ups, tree.exits if forest.permutes else -1
         traverse_simd(forest.tests, bounds, forest.tables, keys, scratch, rows)
-    levels = max(tree.common_depth - tree.simd_depth, 0)
-    if levels % 2:
-        for row in range(uint64(rows)):
-            scratch[row] = step(forest, keys, row, scratch[row])
-    for _ in range(levels // 2):
-        for row in range(uint64(rows)):
-            scratch[row] = step(forest, keys, row, step(forest, keys, row, scratch[row]))
+    exits, at_exits = forest.tables[tree.exits :], tree.simd_depth > 0 and not forest.permutes
+    for turn in range(turns if at_exits or tree.common_depth > tree.simd_depth else uint64(0)):
+        at, own_keys = scratch[turn * _UNROLLED :], keys[turn * _UNROLLED :]
+        nodes = at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7]
+        if at_exits:
+            nodes = _take(exits, nodes)
+        for _ in range(tree.simd_depth, tree.common_depth):
+            nodes = _step_together(step, forest, own_keys, nodes)
+        at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7] = nodes
     if max(tree.common_depth, tree.simd_depth) >= tree.depth:
         return
     unfinished, count = scratch[forest.block_rows :], uint64(0)
@@ -165,8 +190,13 @@ def _add_leaf_values(forest: PackedForest, position: int, leaves: np.ndarray, fi
     tree = forest.trees[position]
     for column in range(tree.width):
         sums, base, width = margins[tree.output + column, first:], uint64(tree.value_base + column), uint64(tree.width)
-        for row in range(uint64(len(leaves))):
-            sums[row] += forest.values[base + leaves[row] * width]
+        turns = uint64(len(leaves) if tree.width == 1 else 0) // _UNROLLED
+        for turn in range(turns):
+            for lane in range(_UNROLLED):
+                row = turn * _UNROLLED + lane
+                sums[row] += forest.values[base + leaves[row]]
+        for rest in range(turns * _UNROLLED, uint64(len(leaves))):
+            sums[rest] += forest.values[base + leaves[rest] * width]
 
 
 @formula

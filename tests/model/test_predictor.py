@@ -6,18 +6,26 @@ import numpy as np
 import pytest
 
 from distboost.jit import formula
+from distboost.model import forest as packing
 from distboost.model import predictor, top_levels
 from distboost.model.forest import packed_forest
 from distboost.model.joined_trees import JoinedTrees
 from distboost.model.keys import DenseRows, dense_keys
 from distboost.model.predictor import find_leaves, key_blocks, mixed_step
-from distboost.model.simd_traversal import SIMD_LEVELS
+from distboost.model.simd_traversal import SimdUse
 from tests.guards import guarded
 from tests.model.reference import as_sparse, child_of, leaf_of, model_of, random_rows, random_tree
 
 pytestmark = pytest.mark.kernel
 
 FEATURES = 5
+
+
+@pytest.fixture(params=[SimdUse(5, True), SimdUse(5, False), SimdUse(4, False)], ids=["avx512", "avx2", "narrower"])
+def simd_levels(request, monkeypatch):
+    """Packs forests as for each kind of CPU. The kernels are the same for all."""
+    monkeypatch.setattr(packing, "SIMD_USE", request.param)
+    return request.param.levels
 
 
 @formula
@@ -55,30 +63,30 @@ def depths(tree):
 
 
 @pytest.mark.parametrize("rows", [4, 16, 81, 600])
-@pytest.mark.parametrize("splits", [0, 1, SIMD_LEVELS])
+@pytest.mark.parametrize("splits", [0, 1, 5])
 @pytest.mark.parametrize("categorical", [0, 0.5])
-def test_a_shallow_tree_takes_simd_instructions_alone(categorical, splits, rows):
+def test_a_shallow_tree_takes_simd_instructions_alone(simd_levels, categorical, splits, rows):
     rng = np.random.default_rng(rows)
-    tree = random_tree(rng, FEATURES, splits, categorical=categorical, chain=True)
+    tree = random_tree(rng, FEATURES, min(splits, simd_levels), categorical=categorical, chain=True)
     steps, _ = scalar_steps_and_visits(tree, random_rows(rng, rows, FEATURES))
     assert not steps.any()
 
 
-@pytest.mark.parametrize(("table_entries", "first_scalar_level"), [(10**6, SIMD_LEVELS), (10, 0)])
+@pytest.mark.parametrize(("table_entries", "tables_fit"), [(10**6, True), (10, False)])
 def test_scalar_steps_go_on_where_simd_ends_or_its_tables_would_be_too_large(
-    monkeypatch, table_entries, first_scalar_level
+    monkeypatch, simd_levels, table_entries, tables_fit
 ):
     monkeypatch.setattr(top_levels, "_TABLE_ENTRIES", table_entries)
     rng = np.random.default_rng(0)
     tree = random_tree(rng, FEATURES, 60, categorical=0.7)
     steps, visits = scalar_steps_and_visits(tree, random_rows(rng, 608, FEATURES))
-    split, scalar = tree.left >= 0, depths(tree) >= first_scalar_level
+    split, scalar = tree.left >= 0, depths(tree) >= simd_levels * tables_fit
     np.testing.assert_array_equal(steps[split], (visits * scalar)[split])
     assert steps[split].any()
 
 
 @pytest.mark.parametrize("levels", [2, 15, 16, 29, 30, 31, 32, 100, 20_000])
-def test_tables_of_any_size_send_every_code_its_way(levels):
+def test_tables_of_any_size_send_every_code_its_way(simd_levels, levels):
     rng = np.random.default_rng(levels)
     trees = [random_tree(rng, FEATURES, 25, categorical=0.8, levels=levels) for _ in range(3)]
     codes = np.concatenate(
@@ -108,7 +116,7 @@ def test_only_the_rows_that_have_not_reached_a_leaf_go_on_down_a_long_branch():
     deep = (tree.left >= 0) & (depths(tree) >= common_depth)
     np.testing.assert_array_equal(steps[deep], visits[deep])
     # A row that ends at the root's left child is not stepped again after the levels that all rows take.
-    assert steps[deep].any() and visits[1] and steps[1] == visits[1] * max(common_depth - SIMD_LEVELS, 0)
+    assert steps[deep].any() and visits[1] and steps[1] == visits[1] * max(common_depth - packing.SIMD_USE.levels, 0)
 
 
 @pytest.mark.parametrize("rows", [1, 3])
