@@ -347,7 +347,7 @@ class _CountedBlock:
         return batch
 
 
-def _on_blocks(worker: Worker, blocks: list[Block], function: Callable[..., Any], args: tuple[Any, ...]) -> list[Any]:
+def _on_blocks(worker: Worker, blocks: Sequence[Block], function: Callable[..., Any], args: tuple) -> list[Any]:
     held = held_rows(worker)
     return worker.pool.map(lambda block: function(_CountedBlock(block, held), *args), blocks)
 
