@@ -298,17 +298,29 @@ def _transpose_square(
     _: Any, source: Any, start: Any, step: Any, target: Any, target_start: Any, target_step: Any
 ) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def row_at(array_type: Any, array: Any, start: Any, step: Any, row: int) -> Any:
-            return _elements_at(context, builder, array_type, array, builder.add(start, builder.mul(step, INT64(row))))
+        # Shuffles are cheap only within 128 bits, so parts of that size get to their places by being loaded there.
+        side, element = 128 // source.dtype.bitwidth, context.get_data_type(source.dtype)
+        cells, half = array_data(context, builder, source, args[0]), side // 2
+        interleavings = [
+            [lane // side * side + first + lane % side // 2 + lane % 2 * LANES for lane in range(LANES)]
+            for first in (0, half)
+        ]
 
-        half = LANES // 2
-        interleavings = [[first + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for first in (0, half)]
-        rows = [builder.load(row_at(source, args[0], args[1], args[2], row), align=1) for row in range(LANES)]
-        # Each interleaving rotates the eight bits of (row, lane) by one, so four of them swap row and lane.
-        for _ in range(4):
-            rows = [shuffle(builder, rows[i], rows[i + half], lanes) for i in range(half) for lanes in interleavings]
-        for row, vector in enumerate(rows):
-            builder.store(vector, row_at(target, args[3], args[4], args[5], row), align=1)
+        def joined(row: int, left: int, width: int) -> Any:
+            if width > side:
+                low, high = (joined(row + offset, left, width // 2) for offset in (0, width // 2))
+                return shuffle(builder, low, high, range(width))
+            at = builder.add(builder.add(args[1], builder.mul(args[2], INT64(row))), INT64(left))
+            return builder.load(vector_pointer(builder, cells, at, ir.VectorType(element, side)), align=1)
+
+        for left in range(0, LANES, side):
+            rows = [joined(row, left, LANES) for row in range(side)]
+            # Each interleaving rotates the bits of (row, lane) within a part by one, until row and lane are swapped.
+            for _ in range(half.bit_length()):
+                rows = [shuffle(builder, rows[i], rows[i + half], way) for i in range(half) for way in interleavings]
+            for row, vector in enumerate(rows, left):
+                at = builder.add(args[4], builder.mul(args[5], INT64(row)))
+                builder.store(vector, _elements_at(context, builder, target, args[3], at), align=1)
 
     return types.void(source, types.int64, types.int64, target, types.int64, types.int64), generate
 
