@@ -49,6 +49,7 @@ class LoadedKernel(NamedTuple):
 
 TRIPLE, *_host = codegen.magic_tuple()
 HOST = Cpu(*_host)
+LACKS_CONVERSIONS = "lacks_conversions"  # a constant in kernels: whether vectors of int64 and float64 have none
 
 _AVX2 = ("cx16", "sahf", "popcnt", "sse4.2", "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
@@ -91,6 +92,8 @@ def make_machine_code(bitcode: Bitcode, cpu: Cpu = HOST) -> MachineCode:
 
 def optimize(bitcode: Bitcode, cpu: Cpu = HOST) -> Any:
     module = llvm.parse_bitcode(bitcode.module)
+    lacks = TRIPLE.startswith("x86_64") and "+avx512dq" not in cpu.features and cpu.name != "x86-64-v4"
+    module.link_in(llvm.parse_assembly(f"@{LACKS_CONVERSIONS} = constant i1 {int(lacks)}"))
     options = {"opt": config.OPT, "loop_vectorize": config.LOOP_VECTORIZE, "slp_vectorize": config.SLP_VECTORIZE}
     passes = create_pass_builder(target_machine(cpu), **options)
     passes.getModulePassManager().run(module, passes)

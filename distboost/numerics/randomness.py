@@ -7,6 +7,8 @@ import numpy as np
 
 from distboost.jit import formula
 
+GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over it. As a factor, it spreads similar keys
+
 
 class Purpose(enum.IntEnum):
     """Keeps the draws for different purposes independent. Models depend on these values, so never change them."""
@@ -32,7 +34,7 @@ def stream(purpose: Purpose, *parts: int) -> np.uint64:
 @formula
 def derive(key: np.uint64, index: int | np.integer) -> np.uint64:
     """Output `index` of the SplitMix64 sequence that starts at `key`. It can itself be used as a key."""
-    mixed = np.uint64(key) + (np.uint64(index) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = np.uint64(key) + (np.uint64(index) + np.uint64(1)) * GOLDEN_RATIO
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return mixed ^ (mixed >> np.uint64(31))

@@ -14,7 +14,6 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model
 
-from distboost.compiler.machine_code import HOST
 from distboost.jit import AbstractTemplate, cgutils, device_function, infer_global, kernel
 from distboost.numerics.llvm import (
     INT8,
@@ -30,7 +29,7 @@ from distboost.numerics.llvm import (
 
 LANES = 16
 SUM_LANES = 8  # of int64
-COMPRESSES_VECTORS = "+avx512f" in HOST.features.split(",")  # not for use in kernels, which other CPUs may load
+_PARTITION_LANES = 8
 _TRANSPOSE_TILE = 256  # rows and columns that are transposed together, so that both sides stay in the cache
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
@@ -166,7 +165,7 @@ def split_pairs(builder: Any, low: Any, high: Any) -> list[Any]:
     return [shuffle(builder, low, high, range(first, 2 * SUM_LANES, 2)) for first in range(2)]
 
 
-def running_sums(builder: Any, low: Any, high: Any, carry: Any) -> list[Any]:
+def running_sums(builder: Any, low: Any, high: Any, carry: Any, *, inclusive: bool = True) -> list[Any]:
     """Like `split_pairs`, of the pairs' prefix sums. `carry` points to the sum so far, four times, and is updated."""
     even, odd = (shuffle(builder, low, high, [first + i // 2 * 4 + i % 2 for i in range(8)]) for first in (0, 2))
     sums = builder.add(even, odd)
@@ -178,7 +177,8 @@ def running_sums(builder: Any, low: Any, high: Any, carry: Any) -> list[Any]:
     after_odd = builder.add(sums, before)
     after_even = builder.sub(after_odd, odd)
     lanes = [[half + i // 2 * 2 + i % 2 * SUM_LANES for i in range(8)] for half in range(2)]
-    return [shuffle(builder, after_even, after_odd, each) for each in lanes]
+    both = (after_even, after_odd) if inclusive else (builder.sub(after_even, even), after_even)
+    return [shuffle(builder, *both, each) for each in lanes]
 
 
 @intrinsic
@@ -199,27 +199,33 @@ def prefix_sum_pairs(_: Any, pairs: Any, gradient_sums: Any, hessian_sums: Any, 
 
 @intrinsic
 def rank_keys(_: Any, keys: Any, count: Any, first: Any, ranks: Any) -> Any:
-    """Write as uint32 the stable ranks, among `count` float64 keys, of the `SUM_LANES` from `first`. By address."""
+    """Write as int64 the stable ranks, among `count` float64 keys, of the `SUM_LANES` from `first`. By address.
+
+    For narrower ranks, the compiler would narrow the result of each comparison.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         real, (_, count, first, _) = ir.DoubleType(), args
         source = builder.inttoptr(args[0], real.as_pointer())
         own = builder.load(vector_pointer(builder, source, first, ir.VectorType(real, SUM_LANES)), align=8)
         total, after = cgutils.alloca_once_value(builder, SUMS(None)), builder.add(first, INT64(SUM_LANES))
-        after = builder.select(builder.icmp_signed("<", after, count), after, count)
-        # An equal key comes before a lane if its position does, which only the lanes' own keys need a test for.
-        for start, stop, test in ((INT64(0), first, "<="), (first, after, None), (after, count, "<")):
+
+        def add(position: Any, test: str, lanes: Any) -> None:
+            other = broadcast(builder, builder.load(builder.gep(source, [position])), SUM_LANES)
+            before = builder.and_(builder.sext(builder.fcmp_ordered(test, other, own), SUMS), lanes)
+            builder.store(builder.sub(builder.load(total), before), total)
+
+        # An equal key comes before a lane if its position does, which differs by lane only for the lanes' own keys.
+        for start, stop, test in ((INT64(0), first, "<="), (after, count, "<")):
             with cgutils.for_range(builder, stop, start) as loop:
-                other = broadcast(builder, builder.load(builder.gep(source, [loop.index])), SUM_LANES)
-                before = builder.fcmp_ordered(test or "<", other, own)
-                if test is None:
-                    lane = broadcast(builder, builder.sub(loop.index, first), SUM_LANES)
-                    earlier = builder.icmp_signed("<", lane, SUMS(list(range(SUM_LANES))))
-                    before = builder.select(earlier, builder.fcmp_ordered("<=", other, own), before)
-                builder.store(builder.sub(builder.load(total), builder.sext(before, SUMS)), total)
-        narrow = ir.VectorType(INT32, SUM_LANES)
-        target = vector_pointer(builder, builder.inttoptr(args[3], INT32.as_pointer()), first, narrow)
-        builder.store(builder.trunc(builder.load(total), narrow), target, align=4)
+                add(loop.index, test, SUMS([-1] * SUM_LANES))
+        for lane in range(SUM_LANES):
+            position, later = builder.add(first, INT64(lane)), SUMS([-(each > lane) for each in range(SUM_LANES)])
+            with builder.if_then(builder.icmp_signed("<", position, count)):
+                add(position, "<=", later)
+                add(position, "<", builder.not_(later))
+        target = vector_pointer(builder, builder.inttoptr(args[3], INT64.as_pointer()), INT64(0), SUMS)
+        builder.store(builder.load(total), target, align=4)
 
     return types.void(types.int64, types.int64, types.int64, types.int64), generate
 
@@ -250,44 +256,45 @@ def least_excess(_: Any, at: Any, count: Any, base: Any) -> Any:
     return types.int64(types.int64, types.int64, types.int64), generate
 
 
+def _partition_orders() -> np.ndarray:
+    """uint8[masks, lanes]: the lanes whose bits are set, and then the others in reverse."""
+    lanes = np.arange(_PARTITION_LANES)
+    is_set = np.arange(2**_PARTITION_LANES)[:, None] >> lanes & 1
+    return np.where(is_set, lanes, 2 * _PARTITION_LANES - lanes).argsort().astype(np.uint8)
+
+
 @intrinsic
 def partition_vectors(_: Any, rows: Any, codes: Any, goes_left: Any, target: Any) -> Any:
     """Copy uint32 rows to the front of `target` if `goes_left[codes[row]]`, and else in reverse to its back.
 
-    It leaves those that do not fill a vector. Returns how many it did, and how many of them went left. It is quicker
-    than a plain loop only if `COMPRESSES_VECTORS`.
+    It leaves fewer than two vectors' worth. Returns how many it did, and how many of them went left.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        count = context.make_array(rows)(context, builder, args[0]).nitems
-        whole = builder.and_(count, INT64(-LANES))
+        lanes, count = _PARTITION_LANES, context.make_array(rows)(context, builder, args[0]).nitems
+        whole = builder.and_(builder.sub(count, INT64(lanes)), INT64(-lanes))
+        whole = builder.select(builder.icmp_signed(">", whole, INT64(0)), whole, INT64(0))
         source, column, table, out = map(array_data, [context] * 4, [builder] * 4, signature.args, args)
-        lefts, flags = cgutils.alloca_once_value(builder, INT64(0)), ir.VectorType(INT8, LANES)
-        with cgutils.for_range_slice(builder, INT64(0), whole, INT64(LANES)) as (done, _):
-            sides = flags(None)
-            for lane in range(LANES):
+        lefts, vector = cgutils.alloca_once_value(builder, INT64(0)), ir.VectorType(INT32, lanes)
+        orders = context.insert_const_bytes(builder.module, _partition_orders().tobytes(), "partition_orders")
+        with cgutils.for_range_slice(builder, INT64(0), whole, INT64(lanes)) as (done, _):
+            mask = INT64(0)
+            for lane in range(lanes):
                 value = builder.add(done, INT64(lane))
                 for array in (source, column, table):
                     value = builder.zext(builder.load(builder.gep(array, [value])), INT64)
-                sides = builder.insert_element(sides, builder.trunc(value, INT8), INT32(lane))
-            own, before = builder.load(vector_pointer(builder, source, done, _WORDS), align=4), builder.load(lefts)
-            is_left = builder.icmp_unsigned("!=", sides, flags(None))
-            left, right = (
-                call_vector(builder, "experimental.vector.compress", _WORDS, own, mask, _WORDS(ir.Undefined))
-                for mask in (is_left, builder.not_(is_left))
-            )
-            # The left rows' spare lanes fall in the free middle. The right ones' might not, so they are masked.
-            taken = builder.zext(builder.ctpop(builder.bitcast(is_left, ir.IntType(LANES))), INT64)
-            back = builder.add(before, builder.sub(builder.sub(count, done), INT64(LANES)))
-            builder.store(left, vector_pointer(builder, out, before, _WORDS), align=4)
-            meant = builder.icmp_signed(
-                ">=", _WORDS(list(range(LANES))), broadcast(builder, builder.trunc(taken, INT32), LANES)
-            )
-            at = vector_pointer(builder, out, back, _WORDS)
-            kind = ir.FunctionType(ir.VoidType(), [_WORDS, at.type, INT32, meant.type])
-            store = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.store.v{LANES}i32.p0")
-            builder.call(store, [shuffle(builder, right, right, reversed(range(LANES))), at, INT32(4), meant])
-            builder.store(builder.add(before, taken), lefts)
+                mask = builder.add(mask, builder.shl(value, INT64(lane)))
+            order = vector_pointer(builder, orders, builder.mul(mask, INT64(lanes)), ir.VectorType(INT8, lanes))
+            order = builder.zext(builder.load(order, align=1), vector)
+            own, sides = builder.load(vector_pointer(builder, source, done, vector), align=4), vector(None)
+            for lane in map(INT32, range(lanes)):  # the compiler makes one permutation of this
+                row = builder.extract_element(own, builder.extract_element(order, lane))
+                sides = builder.insert_element(sides, row, lane)
+            # It is written at both free ends. The other side's lanes fall in the middle, and are overwritten later.
+            before = builder.load(lefts)
+            for at in (before, builder.add(before, builder.sub(builder.sub(count, done), INT64(lanes)))):
+                builder.store(sides, vector_pointer(builder, out, at, vector), align=4)
+            builder.store(builder.add(before, builder.ctpop(mask)), lefts)
         return context.make_tuple(builder, signature.return_type, [whole, builder.load(lefts)])
 
     return types.UniTuple(types.int64, 2)(rows, codes, goes_left, target), generate

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from distboost.jit import device_function, formula, signed
-from distboost.numerics.intrinsics import address
+from distboost.numerics.intrinsics import address, load_uint32
 from distboost.numerics.simd import SUM_LANES, rank_keys
 
 _SAMPLE_ROWS = 256  # from each shard
 _COUNTED_KEYS = 192
+SPARE_KEYS = 2 * SUM_LANES
 _SIGN_BIT = np.int32(-(2**31))
 
 
@@ -71,7 +72,7 @@ def splitters(samples: list[np.ndarray], ranges: int) -> np.ndarray:
 def stable_argsort(keys: np.ndarray, count: int, orders: np.ndarray) -> None:
     """Write the positions of the first `count` float64 keys, by ascending key, into `orders[0]`.
 
-    `orders[1]` is scratch. All need `SUM_LANES` spare elements.
+    `orders[1]` is scratch. All need `SPARE_KEYS` spare elements.
     """
     order, spare = orders[0], orders[1]
     # Short runs are sorted by counting each key's rank, which has no branches and fills vectors.
@@ -79,8 +80,8 @@ def stable_argsort(keys: np.ndarray, count: int, orders: np.ndarray) -> None:
         length = min(_COUNTED_KEYS, count - start)
         for first in range(0, length, SUM_LANES):
             rank_keys(address(keys) + 8 * start, length, first, address(spare))
-        for position in range(length):
-            order[np.uint64(start + spare[np.uint64(position)])] = start + position
+            for lane in range(min(SUM_LANES, length - first)):
+                order[np.uint64(start + load_uint32(address(spare) + 8 * lane))] = start + first + lane
     run = _COUNTED_KEYS
     while run < count:
         for start in range(0, count, 2 * run):

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from distboost.jit import device_function, formula, signed
-from distboost.numerics.sorting import argsort_smallest
+from distboost.numerics.conversions import to_real
+from distboost.numerics.sorting import SPARE_KEYS, argsort_smallest
 from distboost.tree.frontier import SUMS
 from distboost.tree.gain import Penalty, leaf_weight
 
@@ -33,7 +34,7 @@ class CategoryBuffers(NamedTuple):
 
 
 def make_category_buffers(most: int) -> CategoryBuffers:
-    size = most + 16
+    size = most + SPARE_KEYS
     return CategoryBuffers(np.zeros((3, size)), np.zeros((4, size), np.uint32), np.zeros((2, 2 * size), np.int32))
 
 
@@ -122,5 +123,5 @@ def _fill_keys(feature: FeatureBins, split: np.ndarray, units: np.ndarray, penal
             direction = leaf_weight(g, h, penalty, -np.inf, np.inf)
         pairs = feature.bins[output, feature.start :].flat
         for place in range(np.uint64(feature.length)):
-            g, h = pairs[place + place] * g_unit, pairs[place + place + np.uint64(1)] * h_unit
+            g, h = to_real(pairs[place + place]) * g_unit, to_real(pairs[place + place + np.uint64(1)]) * h_unit
             keys[place] = (keys[place] if output else 0.0) + direction * leaf_weight(g, h, penalty, -np.inf, np.inf)

@@ -37,9 +37,9 @@ _CACHED_BYTES = 2**20  # the rows of a smaller store stay in the second-level ca
 _BURST_ROWS = 48  # between two bursts of prefetches
 _MOST_ADJACENT = PASS_COLUMNS[ADJACENT_BYTES]
 
-# The parts of the memory to work in, in bytes: a pass's tables, the offsets of the words that are copied, the numbers
-# 0, 1, 2..., and the copy. Its parts are a line longer than they need be, or they would share one set of the cache.
-_CODES, _BINS, _OFFSETS, _NUMBERS = 0, 64, 128, 192
+# The parts of the memory to work in, in bytes: a pass's tables, the numbers 0, 1, 2..., and the copy. Its parts are a
+# line longer than they need be, or they would share one set of the cache.
+_CODES, _BINS, _NUMBERS = 0, 64, 128
 _COPY, _COPY_STRIDE = _NUMBERS + 4 * _TILE_ROWS, 8 * _TILE_ROWS + 64
 WORK_WORDS = (_COPY + _PANEL_BYTES // 8 * _COPY_STRIDE) // 8
 
@@ -85,8 +85,8 @@ def add_panel(
     is_wide, words, cell_bytes = store.code_bytes > 1, 0, 8 if run.is_packed else BIN_BYTES
     if count * store.code_bytes >= _LEAST_COPIED_BYTES and run.size >= _LEAST_COPIED_ROWS:
         words = (last - first) // 8 + 1
-    for word in range(words):
-        store_word(work + _OFFSETS + 8 * word, min(first + 8 * word, store.row_bytes - 8))  # none may leave the row
+    for row in range(min(_TILE_ROWS, run.size) if words else 0):
+        store_uint32(work + _NUMBERS + 4 * row, row)
     most = 4 if is_wide else 8 if words or last - first >= count else _MOST_ADJACENT
     burst = 4 * ((_BURST_ROWS * most + count - 1) // count)
     prefetches = store.rows * (store.row_bytes + 8) > _CACHED_BYTES
@@ -95,9 +95,7 @@ def add_panel(
         size, rows = min(_TILE_ROWS, run.size - top), run.rows + 4 * top
         for row in range(0, size if words else 0, COPIED_ROWS):
             copy = work + _COPY + 8 * row
-            copy_words(rows + 4 * row, store.codes, store.row_bytes, work + _OFFSETS, words, copy, _COPY_STRIDE)
-            for i in range(COPIED_ROWS):
-                store_uint32(work + _NUMBERS + 4 * (row + i), row + i)
+            copy_words(rows + 4 * row, store.codes, store.row_bytes, first, words, copy, _COPY_STRIDE)
         tile = Run(work + _NUMBERS if words else rows, size, run.amounts + top * cell_bytes, run.is_packed, 0, 0, 0)
 
         # The next tile is further down, or at the top of the next panel, or in the next run.
@@ -146,4 +144,4 @@ def _first_code(store: DenseStore, offset: int, copied: int, work: int) -> int:
     if copied < 0:
         return store.codes + offset
     word = (offset - copied) >> 3
-    return work + _COPY + word * _COPY_STRIDE + offset - load_word(work + _OFFSETS + 8 * word)
+    return work + _COPY + word * _COPY_STRIDE + offset - min(copied + 8 * word, store.row_bytes - 8)

@@ -12,16 +12,16 @@ from distboost.data.binned import BinnedRows
 from distboost.distributed.binned_shard import BinnedShard
 from distboost.jit import kernel, signed
 from distboost.numerics.intrinsics import add_to_bin, address, load_pair
+from distboost.numerics.randomness import GOLDEN_RATIO
+from distboost.tree.amounts import gather_pairs
 from distboost.tree.fixed_point import GradientScale
 from distboost.tree.occupancy import BIN_BYTES
 from distboost.tree.partition import Partition, set_root_rows
-from distboost.tree.row_loops import gather_amounts
 
 _KEY_BYTES = 8  # the most byte columns
 _MOST_DISTINCT = 2**16
 _LEAST_ROWS, _LEAST_DUPLICATES = 10_000, 4  # of a shard, and of an average distinct row. With fewer nothing is gained
 _SLOT_BITS = 17
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which spreads similar keys
 AMOUNT_ROWS = 512  # whose amounts fit the first-level cache
 
 
@@ -55,7 +55,7 @@ def _number_rows(byte_rows: np.ndarray, columns: int, slots: np.ndarray, keys: n
         key = np.uint64(0)
         for column in range(np.uint64(columns)):
             key |= np.uint64(byte_rows[row, column]) << (np.uint64(8) * column)
-        slot = (key * _MULTIPLIER) >> np.uint64(64 - _SLOT_BITS)
+        slot = (key * GOLDEN_RATIO) >> np.uint64(64 - _SLOT_BITS)
         while slots[slot] >= 0 and keys[np.uint32(slots[slot])] != key:
             slot = (slot + np.uint64(1)) & np.uint64(len(slots) - 1)
         if slots[slot] < 0:
@@ -88,7 +88,7 @@ def sum_duplicates(
             own[row, 0] = own[row, 1] = 0
         for start in range(0, len(rows), AMOUNT_ROWS):
             run = rows[start : start + AMOUNT_ROWS]
-            gather_amounts(address(run), len(run), address(gradients[output]), scales, 0, address(amounts))
+            gather_pairs(address(run), len(run), address(gradients[output]), scales, address(amounts))
             for i in range(np.uint64(len(run))):
                 add_to_bin(address(own), numbers[run[i]], load_pair(address(amounts) + BIN_BYTES * signed(i)))
     set_root_rows(distinct, sums.shape[1])

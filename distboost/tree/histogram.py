@@ -14,7 +14,6 @@ import numpy as np
 
 from distboost.data.binned import BYTE_CODES, BinnedRows, Bundling
 from distboost.jit import device_function, formula, signed
-from distboost.numerics.exact_sums import add_packed
 from distboost.numerics.intrinsics import (
     add_to_bin,
     address,
@@ -24,6 +23,7 @@ from distboost.numerics.intrinsics import (
     load_uint32,
     store_uint32,
 )
+from distboost.tree.amounts import gather_packed, gather_pairs, unpack
 from distboost.tree.dense_panels import WORK_WORDS, DenseStore, add_panel, dense_store, panel_end
 from distboost.tree.fixed_point import PACKED_RUN
 from distboost.tree.layout import BYTE_STRIDE, HistogramLayout
@@ -42,7 +42,6 @@ from distboost.tree.row_loops import (
     PACKED_STRIDE,
     Run,
     add_sparse_rows,
-    gather_amounts,
 )
 
 _PACKED_BINS = 2**15  # they fit the second-level cache
@@ -124,8 +123,10 @@ def build_histogram(
         needs_pairs = not (packs_bytes and packs_wide and packs_sparse)
         if is_fixed:
             g, h = _gather_fixed(at, count, pairs, amounts)
+        elif may_pack:
+            g, h = gather_packed(at, count, pairs, scales, words, amounts * needs_pairs)
         else:
-            g, h = gather_amounts(at, count, pairs, scales, words * may_pack, amounts * needs_pairs)
+            g, h = gather_pairs(at, count, pairs, scales, amounts)
         total_g, total_h = total_g + g, total_h + h
 
         if byte_first < byte_last:
@@ -261,7 +262,7 @@ def _add_sparse_columns(
         target, end = address(histogram) + BIN_BYTES * (offset - part.origin), bins.column_starts[column + 1]
         for start in range(bins.column_starts[column], end, _COLUMN_RUN):
             count = min(_COLUMN_RUN, end - start)
-            gather_amounts(address(bins.column_rows) + 4 * start, count, pairs, scales, 0, amounts)
+            gather_pairs(address(bins.column_rows) + 4 * start, count, pairs, scales, amounts)
             for i in range(count):
                 found = load_uint16(address(bins.column_bins) + 2 * (start + i))
                 add_to_bin(target, found - (found > default), load_pair(amounts + BIN_BYTES * i))
@@ -272,7 +273,4 @@ def _add_sparse_columns(
 @device_function
 def _unpack(scratch: np.ndarray, start: int, count: int, histogram: np.ndarray, first: int) -> None:
     """Move packed sums to the histogram's bins from `first` on."""
-    packed, cells = scratch[start:], histogram[first:].flat
-    for i in range(np.uint64(count)):
-        add_packed(cells, i, packed[i])
-        packed[i] = 0
+    unpack(address(scratch) + 8 * start, count, address(histogram) + BIN_BYTES * first)

@@ -14,8 +14,8 @@ from distboost.data.binned import BYTE, BYTE_CODES, SPARSE, Bundling, Cuts
 from distboost.jit import kernel
 
 # How a feature's score is bounded before it is searched: not at all, from its bins, from its bins and the default one
-# that they leave out, or together with its neighbours, if each of them stores a single bin.
-UNBOUNDED, ALL_STORED, WITH_DEFAULT, SINGLE_BINS = range(4)
+# that they leave out, likewise where that is the missing bin, or together with its neighbours, if each stores one bin.
+UNBOUNDED, ALL_STORED, WITH_DEFAULT, MISSING_DEFAULT, SINGLE_BINS = range(5)
 # A cache line more than the codes. Otherwise the same code of every column would compete for one set of the cache.
 BYTE_STRIDE = BYTE_CODES + 4
 _GROUP = 32  # features of a single bin that share a bound
@@ -26,6 +26,7 @@ ENTRY = np.dtype(
         ("feature", np.int32),
         ("stored", np.int32),  # the bins of its column that can be occupied
         ("present", np.int32),  # those of them that come before the missing bin
+        ("default", np.int32),  # and before the default bin
         ("bound", np.int16),
         ("group", np.int16),  # how many entries, from this one on, share its bound
     ],
@@ -69,8 +70,9 @@ def describe_features(cuts: Cuts, bundling: Bundling) -> np.ndarray:
     entries["feature"] = np.arange(len(radix))
     entries["stored"] = stored = np.where(byte, codes[bundling.column], radix - sparse)
     entries["present"] = counts - (sparse & (bundling.default < counts))
-    kinds = [sparse & (stored == 1), cuts.categorical | (stored > radix), sparse]
-    entries["bound"] = np.select(kinds, [SINGLE_BINS, UNBOUNDED, WITH_DEFAULT], ALL_STORED)
+    entries["default"] = bundling.default
+    kinds = [sparse & (stored == 1), cuts.categorical | (stored > radix), ~sparse, bundling.default < counts]
+    entries["bound"] = np.select(kinds, [SINGLE_BINS, UNBOUNDED, ALL_STORED, WITH_DEFAULT], MISSING_DEFAULT)
     order = np.lexsort((-bundling.stride, bundling.column, bundling.store))
     return entries[order[radix[order] > 1]]
 

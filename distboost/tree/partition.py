@@ -18,7 +18,7 @@ from distboost.data.binned import BYTE, BYTE_CODES, SPARSE, WIDE, BinnedRows, Bu
 from distboost.distributed.binned_shard import BinnedShard
 from distboost.jit import device_function, formula, kernel, signed
 from distboost.numerics.intrinsics import address, load_byte, load_uint16, prefetch
-from distboost.numerics.simd import COMPRESSES_VECTORS, least_excess, partition_vectors
+from distboost.numerics.simd import least_excess, partition_vectors
 from distboost.tree.frontier import CODES_GO_LEFT, DEFAULT_LEFT, FEATURE, POSITION, Nodes, codes_start, is_split
 from distboost.tree.sampling import RowSample, is_sampled
 
@@ -34,7 +34,6 @@ class Partition(NamedTuple):
     ranges: np.ndarray  # int64[nodes, 2]; a node that its rows have not reached starts at _UNREACHED
     tables: np.ndarray  # bool[2, codes]: whether each bin goes left, and each code of its column
     unpacked: np.ndarray  # uint16[rows]: one sparse column, as each bin XOR the default one; otherwise all zero
-    by_vectors: bool = COMPRESSES_VECTORS
 
 
 def make_partition(rows: int, nodes: int) -> Partition:
@@ -164,7 +163,7 @@ def split_rows(partition: Partition, nodes: Nodes, node: int, bins: BinnedRows, 
     if store == SPARSE and len(bins.row_starts) and (not has_columns or _SEARCH_COST * len(rows) < len(entries)):
         lefts = _partition_sparse_rows(rows, bins, column, default, partition.tables[_BY_BIN], target)
     elif store == BYTE and has_columns:
-        lefts = _partition_rows(rows, bins.byte_columns[column], goes_left, target, partition.by_vectors)
+        lefts = _partition_rows(rows, bins.byte_columns[column], goes_left, target)
     elif not has_columns:
         wide = store == WIDE
         codes = address(bins.wide_rows) + 2 * column if wide else address(bins.byte_rows) + column
@@ -174,7 +173,7 @@ def split_rows(partition: Partition, nodes: Nodes, node: int, bins: BinnedRows, 
         for entry in entries:
             partition.unpacked[bins.column_rows[np.uint64(entry)]] = bins.column_bins[np.uint64(entry)] ^ default
         wide_codes = partition.unpacked if store == SPARSE else bins.wide_columns[column]
-        lefts = _partition_rows(rows, wide_codes, goes_left, target, partition.by_vectors)
+        lefts = _partition_rows(rows, wide_codes, goes_left, target)
         for entry in entries:
             partition.unpacked[bins.column_rows[np.uint64(entry)]] = 0
     partition.ranges[info["left"], 0], partition.ranges[info["left"], 1] = start, start + lefts
@@ -182,10 +181,8 @@ def split_rows(partition: Partition, nodes: Nodes, node: int, bins: BinnedRows, 
 
 
 @device_function
-def _partition_rows(
-    rows: np.ndarray, codes: np.ndarray, goes_left: np.ndarray, target: np.ndarray, by_vectors: bool
-) -> int:
-    done, lefts = partition_vectors(rows, codes, goes_left, target) if by_vectors else (0, 0)
+def _partition_rows(rows: np.ndarray, codes: np.ndarray, goes_left: np.ndarray, target: np.ndarray) -> int:
+    done, lefts = partition_vectors(rows, codes, goes_left, target)
     for i in range(np.uint64(done), np.uint64(len(rows))):
         lefts = _place(target, rows[i], goes_left[codes[rows[i]]], lefts, len(rows) - 1 - signed(i))
     return lefts

@@ -13,8 +13,7 @@ from llvmlite import ir
 from numba import types
 
 from distboost.jit import cgutils
-from distboost.numerics.llvm import INT8, INT32, INT64, broadcast, call_vector, emit_prefetch, intrinsic, shuffle
-from distboost.numerics.simd import SUM_LANES, SUMS
+from distboost.numerics.llvm import INT8, INT32, INT64, emit_prefetch, intrinsic, shuffle
 from distboost.tree.layout import BYTE_STRIDE
 
 PACKED_STRIDE = BYTE_STRIDE + 4  # a cache line more than the codes, as in a histogram of pairs
@@ -24,7 +23,7 @@ COPIED_ROWS = 8
 # The forms of a pass, and the most columns of each. Codes either fill consecutive words, or are found by row number.
 BYTE_WORDS, WIDE_WORDS, ADJACENT_BYTES, ANY_BYTES, ANY_WIDE = range(5)
 PASS_COLUMNS = 8, 4, 16, 8, 4
-_PAIR = ir.VectorType(INT64, 2)
+_UINT16, _PAIR = ir.IntType(16), ir.VectorType(INT64, 2)
 
 
 class Run(NamedTuple):
@@ -76,62 +75,6 @@ def _go_on_if(builder: Any, condition: Any, otherwise: Any) -> None:
 
 
 @intrinsic
-def gather_amounts(_: Any, rows: Any, count: Any, pairs: Any, scales: Any, words: Any, amounts: Any) -> Any:
-    """`fixed_gradient` and `fixed_hessian` of `count` rows, which must be one or more, a vector at a time.
-
-    They are written packed to `words` and as pairs to `amounts`, unless that is 0. Returns their sums.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rows, count, pairs, scales, words, amounts = args
-        lanes, totals = range(SUM_LANES), [cgutils.alloca_once_value(builder, SUMS(None)) for _ in range(2)]
-        floats, reals = (ir.VectorType(kind, SUM_LANES) for kind in (ir.FloatType(), ir.DoubleType()))
-
-        def add_block(first: Any, is_whole: bool) -> None:
-            bits = SUMS(None)
-            for lane in lanes:
-                index = builder.add(first, INT64(lane))
-                exists = ir.IntType(1)(1) if is_whole else builder.icmp_signed("<", index, count)
-                pair = _element(
-                    builder, pairs, INT64, _element(builder, rows, INT32, builder.select(exists, index, first))
-                )
-                bits = builder.insert_element(bits, builder.select(exists, pair, INT64(0)), INT32(lane))
-            fixed = []
-            for half, scale in enumerate(cgutils.unpack_tuple(builder, scales)):
-                own = builder.trunc(builder.lshr(bits, SUMS([32 * half] * SUM_LANES)), ir.VectorType(INT32, SUM_LANES))
-                value = builder.fpext(builder.bitcast(own, floats), reals)
-                scaled = builder.fadd(
-                    builder.fmul(value, broadcast(builder, scale, SUM_LANES)), reals([0.5] * SUM_LANES)
-                )
-                fixed.append(builder.fptosi(call_vector(builder, "floor", reals, scaled), SUMS))
-            lost = builder.and_(
-                builder.icmp_signed("==", fixed[1], SUMS(None)), builder.fcmp_ordered(">", value, reals(None))
-            )
-            g, h = fixed[0], builder.select(lost, SUMS([1] * SUM_LANES), fixed[1])
-            for total, part in zip(totals, (g, h), strict=True):
-                builder.store(builder.add(builder.load(total), part), total)
-            with builder.if_then(builder.icmp_signed("!=", words, INT64(0))):
-                store(builder.add(builder.shl(g, SUMS([32] * SUM_LANES)), h), words, first)
-            with builder.if_then(builder.icmp_signed("!=", amounts, INT64(0))):
-                both = shuffle(builder, g, h, [lane + SUM_LANES * half for lane in lanes for half in range(2)])
-                store(both, amounts, builder.shl(first, INT64(1)))
-
-        def store(vector: Any, array: Any, word: Any) -> None:
-            at = builder.add(array, builder.shl(word, INT64(3)))
-            builder.store(vector, builder.inttoptr(at, vector.type.as_pointer()), align=8)
-
-        final = builder.and_(builder.sub(count, INT64(1)), INT64(-SUM_LANES))
-        with cgutils.for_range_slice(builder, INT64(0), final, INT64(SUM_LANES)) as (first, _):
-            add_block(first, True)
-        add_block(final, False)
-        sums = [call_vector(builder, "vector.reduce.add", INT64, builder.load(total)) for total in totals]
-        return context.make_tuple(builder, signature.return_type, sums)
-
-    number = types.int64
-    return types.UniTuple(number, 2)(number, number, number, scales, number, number), generate
-
-
-@intrinsic
 def add_codes(_: Any, run: Any, start: Any, stop: Any, columns: Any) -> Any:
     """Add the amounts of a run's rows from `start` to `stop` to the bins of some `PassColumns`."""
 
@@ -143,7 +86,7 @@ def add_codes(_: Any, run: Any, start: Any, stop: Any, columns: Any) -> Any:
 
         def loop(kind: Any, form: int) -> None:
             is_word, is_wide = form in (BYTE_WORDS, WIDE_WORDS), form in (WIDE_WORDS, ANY_WIDE)
-            code, most = ir.IntType(16) if is_wide else INT8, PASS_COLUMNS[form]
+            code, most = _UINT16 if is_wide else INT8, PASS_COLUMNS[form]
             stride = 0 if is_wide else PACKED_STRIDE if kind is INT64 else BYTE_STRIDE
             # Columns whose codes or bins are evenly spaced share a register.
             codes, bins = (
@@ -154,12 +97,16 @@ def add_codes(_: Any, run: Any, start: Any, stop: Any, columns: Any) -> Any:
                 amount = builder.load(_cell(builder, run.amounts, kind, row.index), align=8)
                 number = row.index if is_word else _element(builder, run.rows, INT32, row.index)
                 place, end = builder.mul(number, INT64(8) if is_word else columns.step), builder.append_basic_block()
+                if is_word:  # two codes at a time, and all before the first store, leave the most ports to the bins
+                    found = [_element(builder, builder.add(codes[0], place), _UINT16, INT64(i)) for i in range(4)]
+                    if not is_wide:
+                        found = [builder.and_(builder.lshr(two, INT64(i)), INT64(255)) for two in found for i in (0, 8)]
                 for i in range(most):
                     if i and not is_word:
                         _go_on_if(builder, builder.icmp_signed(">", columns.size, INT64(i)), end)
                     own = INT64(0 if form in (ANY_BYTES, ANY_WIDE) else i)
-                    cell = _cell(builder, bins[i], kind, _element(builder, builder.add(codes[i], place), code, own))
-                    _add(builder, builder.gep(cell, [INT64(i * stride)]), amount)
+                    index = found[i] if is_word else _element(builder, builder.add(codes[i], place), code, own)
+                    _add(builder, builder.gep(_cell(builder, bins[i], kind, index), [INT64(i * stride)]), amount)
                 builder.branch(end)
                 builder.position_at_end(end)
 
@@ -177,21 +124,42 @@ def add_codes(_: Any, run: Any, start: Any, stop: Any, columns: Any) -> Any:
 
 
 @intrinsic
-def copy_words(_: Any, rows: Any, source: Any, step: Any, offsets: Any, count: Any, target: Any, stride: Any) -> Any:
-    """For `COPIED_ROWS` rows, copy the word at each of `count` int64 offsets from `source + row * step`.
+def copy_words(_: Any, rows: Any, source: Any, step: Any, first: Any, count: Any, target: Any, stride: Any) -> Any:
+    """For `COPIED_ROWS` rows of `step` bytes from `source`, copy `count` words from the byte `first` on.
 
-    The rows' words at one offset go end to end, and those at the next `stride` bytes further on.
+    One that would leave its row is taken from the row's end. The rows' first words go end to end, and their next ones
+    `stride` bytes further on.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        rows, source, step, offsets, count, target, stride = args
+        rows, source, step, first, count, target, stride = args
         places = [builder.mul(_element(builder, rows, INT32, INT64(i)), step) for i in range(COPIED_ROWS)]
-        with cgutils.for_range(builder, count) as loop:
-            first = builder.add(source, _element(builder, offsets, INT64, loop.index))
-            own = builder.add(target, builder.mul(loop.index, stride))
-            for i, place in enumerate(places):
-                word = builder.load(_cell(builder, builder.add(first, place), INT64, INT64(0)), align=1)
-                builder.store(word, _cell(builder, own, INT64, INT64(i)))
+
+        def least(*both: Any) -> Any:
+            return builder.select(builder.icmp_signed("<", *both), *both)
+
+        def load(word: Any, kind: Any) -> list[Any]:
+            offset = least(builder.add(first, builder.shl(word, INT64(3))), builder.sub(step, INT64(8)))
+            start = builder.add(source, offset)
+            return [
+                builder.load(_cell(builder, builder.add(start, place), kind, INT64(0)), align=1) for place in places
+            ]
+
+        def store(word: Any, index: int, value: Any) -> None:
+            own = builder.add(target, builder.mul(word, stride))
+            builder.store(value, _cell(builder, own, value.type, INT64(index)), align=8)
+
+        # Two words of four rows are transposed in vectors.
+        paired = builder.and_(least(count, builder.lshr(builder.sub(step, first), INT64(3))), INT64(-2))
+        with cgutils.for_range_slice(builder, INT64(0), paired, INT64(2)) as (word, _):
+            pairs = load(word, _PAIR)
+            for top in range(0, COPIED_ROWS, 4):
+                even, odd = (shuffle(builder, pairs[top + i], pairs[top + i + 2], range(4)) for i in range(2))
+                for i in range(2):
+                    store(builder.add(word, INT64(i)), top // 4, shuffle(builder, even, odd, [i, i + 4, i + 2, i + 6]))
+        with cgutils.for_range(builder, count, paired) as loop:
+            for i, value in enumerate(load(loop.index, INT64)):
+                store(loop.index, i, value)
 
     return types.void(*[types.int64] * 7), generate
 

@@ -17,8 +17,7 @@ from distboost.errors import DataError
 from distboost.jit import device_function, formula, kernel
 from distboost.numerics.elementary import FLOAT32_MAX, log
 from distboost.numerics.randomness import derive, uniform
-from distboost.numerics.simd import SUM_LANES
-from distboost.numerics.sorting import stable_argsort
+from distboost.numerics.sorting import SPARE_KEYS, stable_argsort
 from distboost.tree.fixed_point import Magnitudes, combine_measures, measure_gradients
 from distboost.tree.frontier import FEATURE, Nodes
 from distboost.tree.gain import TreeParams
@@ -175,7 +174,7 @@ class FeatureBuffers(NamedTuple):
 
 
 def make_feature_buffers(features: int) -> FeatureBuffers:
-    size = features + SUM_LANES
+    size = features + SPARE_KEYS
     return FeatureBuffers(np.ones(features, np.bool_), np.zeros(size), np.zeros((3, size), np.uint32))
 
 

@@ -18,9 +18,11 @@ from llvmlite import ir
 from numba import types
 
 from distboost.jit import cgutils, formula, signed
+from distboost.numerics.conversions import emit_reals
 from distboost.numerics.llvm import INT32, INT64, broadcast, call_vector, intrinsic, shuffle
 from distboost.numerics.simd import SUM_LANES, SUMS, running_sums, split_pairs
 from distboost.tree.gain import Penalty
+from distboost.tree.occupancy import BIN_BYTES
 
 _SCORE_MARGIN, _HESSIAN_MARGIN, _GRADIENT_MARGIN = 1 + 1e-11, 1 - 1e-14, 2e-18
 _INFINITY_BITS = np.uint64(0x7FF << 52)
@@ -54,7 +56,7 @@ def node_terms(g: int, h: int, g_unit: float, h_unit: float, penalty: Penalty) -
 
 @formula
 def score_bound(fraction_bits: np.uint64, terms: NodeTerms) -> float:
-    """A fraction that rounding has made negative or NaN has the largest bits, and bounds nothing."""
+    """A fraction that rounding has made negative, infinite or NaN has the largest bits, and bounds nothing."""
     if fraction_bits >= _INFINITY_BITS:
         return np.inf
     return terms.constant + terms.factor * np.uint64(fraction_bits).view(np.float64)
@@ -78,48 +80,68 @@ class _Fractions:
     """Emits the code that keeps the largest fraction of the sides that it is shown."""
 
     def __init__(self, builder: Any, terms: Any) -> None:
-        self._builder, self._largest = builder, cgutils.alloca_once_value(builder, SUMS(None))
+        self._builder, self._largest = builder, cgutils.alloca_once_value(builder, _REALS(None))
         self.terms = NodeTerms(*(broadcast(builder, term, SUM_LANES) for term in cgutils.unpack_tuple(builder, terms)))
 
     def add(self, g: Any, excess: Any) -> None:
         """`excess` is the side's hessian minus the least one."""
         builder, terms = self._builder, self.terms
-        left = builder.fadd(builder.sitofp(excess, _REALS), terms.shift)
-        gap = call_vector(builder, "fmuladd", _REALS, builder.fneg(left), terms.mean, builder.sitofp(g, _REALS))
+        left = builder.fadd(emit_reals(builder, excess), terms.shift)
+        gap = call_vector(builder, "fmuladd", _REALS, builder.fneg(left), terms.mean, emit_reals(builder, g))
         square = call_vector(builder, "fmuladd", _REALS, gap, gap, terms.slack)
-        bits = builder.bitcast(builder.fdiv(square, builder.fmul(left, builder.fsub(terms.total, left))), SUMS)
-        before = builder.load(self._largest)
-        larger = builder.select(builder.icmp_unsigned(">", bits, before), bits, before)
-        builder.store(builder.select(builder.icmp_unsigned("<=", excess, terms.room), larger, before), self._largest)
+        # Where the margin leaves no right side, the fraction is infinite. If it is NaN, the gap is zero.
+        sides = _larger(builder, builder.fmul(left, builder.fsub(terms.total, left)), _REALS(None))
+        is_allowed = builder.icmp_unsigned("<=", excess, terms.room)
+        fraction = builder.select(is_allowed, builder.fdiv(square, sides), _REALS(None))
+        builder.store(_larger(builder, fraction, builder.load(self._largest)), self._largest)
 
     def largest(self) -> Any:
-        return call_vector(self._builder, "vector.reduce.umax", INT64, self._builder.load(self._largest))
+        builder, half = self._builder, SUM_LANES
+        value = builder.load(self._largest)
+        while half := half // 2:
+            value = _larger(builder, *(shuffle(builder, value, value, range(i, i + half)) for i in (0, half)))
+        return builder.bitcast(builder.extract_element(value, INT32(0)), INT64)
+
+
+def _larger(builder: Any, first: Any, second: Any) -> Any:
+    """`second` if either is NaN, which takes one instruction."""
+    return builder.select(builder.fcmp_ordered(">", first, second), first, second)
 
 
 @intrinsic
-def threshold_fraction(_: Any, at: Any, count: Any, start: Any, extra: Any, terms: Any) -> Any:
-    """The bits of the largest fraction of `start` plus the first few of `count` bins, with and without `extra`."""
+def threshold_fraction(_: Any, at: Any, count: Any, start: Any, terms: Any) -> Any:
+    """The bits of the largest fraction of `start` plus the first few of `count` bins, from none to all."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        fractions = _Fractions(builder, args[4])
+        fractions = _Fractions(builder, args[3])
         start_g, start_h = (broadcast(builder, part, SUM_LANES) for part in cgutils.unpack_tuple(builder, args[2]))
-        extra_g, extra_h = cgutils.unpack_tuple(builder, args[3])
         first = shuffle(builder, start_g, builder.sub(start_h, fractions.terms.least), [0, SUM_LANES] * 4)
         carry = cgutils.alloca_once_value(builder, first)
-        has_extra = builder.icmp_signed("!=", builder.or_(extra_g, extra_h), INT64(0))
-        extras = [broadcast(builder, part, SUM_LANES) for part in (extra_g, extra_h)]
 
         def body(low: Any, high: Any) -> None:
-            sums = running_sums(builder, low, high, carry)
-            fractions.add(*sums)
-            with builder.if_then(has_extra):
-                fractions.add(*map(builder.add, sums, extras))
+            fractions.add(*running_sums(builder, low, high, carry, inclusive=False))
 
         _for_blocks(builder, args[0], args[1], body)
         return fractions.largest()
 
-    pair = types.UniTuple(types.int64, 2)
-    return types.uint64(types.int64, types.int64, pair, pair, terms), generate
+    return types.uint64(types.int64, types.int64, types.UniTuple(types.int64, 2), terms), generate
+
+
+@formula
+def feature_fraction(
+    at: int, count: int, below: int, default: tuple[int, int], missing: tuple[int, int], terms: NodeTerms
+) -> np.uint64:
+    """The same for all thresholds of a feature, whose `default` bin is left out after the first `below` of `count`."""
+    lower = sum_bins(at, below) if below else (0, 0, 0, 0)
+    fraction = np.uint64(0)
+    for case in range(4 if missing[0] | missing[1] else 2):
+        g, h = missing if case & 2 else (0, 0)
+        first, last = (0, below) if case & 1 else (below, count)
+        if not case & 1:
+            g, h = g + lower[0] + default[0], h + lower[1] + default[1]
+        if below or not case & 1:
+            fraction = max(fraction, threshold_fraction(at + BIN_BYTES * first, last - first, (g, h), terms))
+    return fraction
 
 
 @intrinsic

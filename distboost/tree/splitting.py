@@ -16,6 +16,7 @@ import numpy as np
 
 from distboost.data.binned import BYTE_CODES, SPARSE, Bundling, Cuts
 from distboost.jit import device_function, formula, signed
+from distboost.numerics.conversions import to_real
 from distboost.numerics.intrinsics import add_to_bin, address, aligned_zeros, load_pair
 from distboost.numerics.simd import SUM_LANES, prefix_sum_pairs
 from distboost.tree.categories import (
@@ -48,7 +49,7 @@ from distboost.tree.gain import (
     meets_min_child_weight,
     unclipped_scores,
 )
-from distboost.tree.layout import ALL_STORED, SINGLE_BINS, UNBOUNDED, HistogramLayout
+from distboost.tree.layout import ALL_STORED, MISSING_DEFAULT, SINGLE_BINS, UNBOUNDED, HistogramLayout
 from distboost.tree.occupancy import (
     BIN_BYTES,
     LINE_BINS,
@@ -64,12 +65,12 @@ from distboost.tree.occupancy import (
 from distboost.tree.sampling import FeatureBuffers, make_feature_buffers, sample_node_features
 from distboost.tree.score_bound import (
     NodeTerms,
+    feature_fraction,
     node_terms,
     score_bound,
     single_bin_fraction,
     subset_fraction,
     sum_bins,
-    threshold_fraction,
 )
 
 # A gain is a difference of scores, and below this share of them it is rounding error.
@@ -204,7 +205,7 @@ def search_node(
                     bins, folded = searcher.scratch[1], stride * radix
                     if len(units) == 1 and not cuts.categorical[feature]:
                         missing = load_pair(address(bins) + BIN_BYTES * count) if radix > count else (0, 0)
-                        bound = score_bound(threshold_fraction(address(bins), count, (0, 0), missing, terms), terms)
+                        bound = score_bound(feature_fraction(address(bins), count, 0, (0, 0), missing, terms), terms)
                         if gain_bits(bound, parent_score) < max(split[GAIN], floor):
                             continue
                 length = count
@@ -269,24 +270,21 @@ def _bound_features(
         if entry["bound"] == SINGLE_BINS and outputs == 1:
             score = score_bound(single_bin_fraction(at, end - start, terms), terms)
         elif entry["bound"] != UNBOUNDED and outputs == 1:
-            # The missing values, and the default bin of a sparse feature, can each go to either side.
             present, missing = end - start, (0, 0)
             if entry["present"] < entry["stored"]:
                 present = place_of_bin(index, entry["offset"] + entry["present"]) - start
                 if present < end - start:
                     missing = load_pair(at + BIN_BYTES * present)
-            extra = missing
-            if entry["bound"] == ALL_STORED:
-                missing = 0, 0
-            else:
+            below, default = 0, (0, 0)
+            if entry["bound"] != ALL_STORED:
                 sums = sum_bins(at, end - start)
-                extra, score = (g - sums[0], h - sums[1]), score_bound(subset_fraction(sums, terms), terms)
+                default, score = (g - sums[0], h - sums[1]), score_bound(subset_fraction(sums, terms), terms)
+                if entry["bound"] == MISSING_DEFAULT:
+                    default, missing = (0, 0), default
+                else:
+                    below = place_of_bin(index, entry["offset"] + entry["default"]) - start
             if score > highest:
-                fraction = np.uint64(0)
-                for with_missing in range(1 + ((missing[0] | missing[1]) != 0)):
-                    before = missing if with_missing else (0, 0)
-                    fraction = max(fraction, threshold_fraction(at, present, before, extra, terms))
-                score = score_bound(fraction, terms)
+                score = score_bound(feature_fraction(at, present, below, default, missing, terms), terms)
         bounded[np.uint64(listed)]["score"], bounded[np.uint64(listed)]["entry"] = score, leader
         if highest < score < np.inf:
             best, highest = listed, score
@@ -394,6 +392,11 @@ def pad_candidates(sides: np.ndarray, count: int) -> int:
 
 
 @formula
+def _both_sides(side: int, total: int, unit: float) -> tuple[float, float]:
+    return to_real(side) * unit, to_real(total - side) * unit
+
+
+@formula
 def score_unclipped(
     sides: np.ndarray, count: int, split: np.ndarray, units: np.ndarray, penalty: Penalty, scores: np.ndarray
 ) -> None:
@@ -401,8 +404,9 @@ def score_unclipped(
     total_g, total_h, g_unit, h_unit = split[SUMS], split[SUMS + 1], units[0, 0], units[0, 1]
     side_g, side_h = sides[0, 0], sides[0, 1]
     for i in range(np.uint64(count)):
-        left_h, right_h = side_h[i] * h_unit, (total_h - side_h[i]) * h_unit
-        both = unclipped_scores(side_g[i] * g_unit, left_h, (total_g - side_g[i]) * g_unit, right_h, penalty)
+        left_h, right_h = _both_sides(side_h[i], total_h, h_unit)
+        left_g, right_g = _both_sides(side_g[i], total_g, g_unit)
+        both = unclipped_scores(left_g, left_h, right_g, right_h, penalty)
         scores[i] = both if meets_min_child_weight(left_h, right_h, penalty) else 0.0
 
 
@@ -427,8 +431,8 @@ def score_clipped(
         g_unit, h_unit, lower, upper = units[output, 0], units[output, 1], bounds[output, 0], bounds[output, 1]
         side_g, side_h = sides[output, 0], sides[output, 1]
         for i in range(np.uint64(count)):
-            left_g, right_g = side_g[i] * g_unit, (total_g - side_g[i]) * g_unit
-            left_h, right_h = side_h[i] * h_unit, (total_h - side_h[i]) * h_unit
+            left_g, right_g = _both_sides(side_g[i], total_g, g_unit)
+            left_h, right_h = _both_sides(side_h[i], total_h, h_unit)
             left, right, broken = child_weights((left_g, left_h, right_g, right_h), penalty, lower, upper, sign)
             both = leaf_score(left_g, left_h, left, penalty) + leaf_score(right_g, right_h, right, penalty)
             scores[i] += -np.inf if broken and outputs == 1 else both

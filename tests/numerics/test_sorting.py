@@ -5,6 +5,7 @@ import pytest
 
 from distboost.jit import kernel
 from distboost.numerics.sorting import (
+    SPARE_KEYS,
     argsort_smallest,
     descending_key,
     grouped_key,
@@ -65,8 +66,8 @@ argsort, smallest = kernel(stable_argsort), kernel(argsort_smallest)
 def test_the_stable_order_is_numpys(distinct):
     rng = np.random.default_rng(distinct)
     for count in [*range(40), 191, 192, 193, 1025]:
-        keys = (rng.integers(0, distinct, count + 8) - distinct // 2).astype(float)
-        with guarded((2, count + 8), np.uint32) as orders:
+        keys = (rng.integers(0, distinct, count + SPARE_KEYS) - distinct // 2).astype(float)
+        with guarded((2, count + SPARE_KEYS), np.uint32) as orders:
             argsort(keys, count, orders)
         assert orders[0, :count].tolist() == np.argsort(keys[:count], kind="stable").tolist()
 
@@ -76,10 +77,10 @@ def test_the_stable_order_is_numpys(distinct):
 def test_the_smallest_keys_are_the_first_of_the_stable_order(distinct, wanted):
     rng = np.random.default_rng(distinct)
     for count in (0, 1, 3 * wanted, 3 * wanted + 1, 5000):
-        drawn = rng.integers(0, distinct, count + 8).astype(float)
-        in_one_group = np.where(np.arange(count + 8) % (2 * wanted), drawn, -1 - drawn)
+        drawn = rng.integers(0, distinct, count + SPARE_KEYS).astype(float)
+        in_one_group = np.where(np.arange(count + SPARE_KEYS) % (2 * wanted), drawn, -1 - drawn)
         for keys in (drawn, np.sort(drawn), np.sort(drawn)[::-1].copy(), in_one_group):
-            with guarded((3, count + 8), np.uint32) as orders, guarded(count + 8, float) as spare:
+            with guarded((3, count + SPARE_KEYS), np.uint32) as orders, guarded(count + SPARE_KEYS, float) as spare:
                 given = smallest(keys, count, wanted, spare, orders)
             assert given >= min(wanted, count)
             assert orders[0, :given].tolist() == np.argsort(keys[:count], kind="stable")[:given].tolist()

@@ -29,8 +29,8 @@ def test_the_root_gets_the_sampled_rows_and_the_others_follow(rate, masked, rows
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("grown_here", [False, True])
-@pytest.mark.parametrize("one_copy, by_vectors", [(False, False), (False, True), (True, False)])
-def test_each_row_gets_the_value_of_the_leaf_that_its_raw_values_reach(kind, grown_here, one_copy, by_vectors):
+@pytest.mark.parametrize("one_copy", [False, True])
+def test_each_row_gets_the_value_of_the_leaf_that_its_raw_values_reach(kind, grown_here, one_copy):
     binned, x, _ = binned_rows(kind)
     bins = without_columns(binned.bins) if one_copy else binned.bins
     y = np.sin(np.nan_to_num(x, nan=0.3) @ np.cos(np.arange(x.shape[1])))
@@ -39,7 +39,7 @@ def test_each_row_gets_the_value_of_the_leaf_that_its_raw_values_reach(kind, gro
     assert binned.bundling.store.max() in binned.bundling.store[tree.feature[tree.left >= 0]]
     nodes, count = import_tree(tree, binned.cuts, binned.bundling), len(tree.left)
     with guarded((1, 3 + ROWS), np.float64, fill=1) as margins, guarded((2, ROWS), np.uint32) as order:
-        partition = make_partition(ROWS, count)._replace(order=order, by_vectors=by_vectors)
+        partition = make_partition(ROWS, count)._replace(order=order)
         if grown_here:
             init_root_rows(partition, ROWS, 0, RowSample(np.uint64(1), 0.5), np.zeros(0, bool))
         add_leaves(partition, nodes, count, tree.value, bins, binned.cuts, binned.bundling, margins, 3, grown_here)

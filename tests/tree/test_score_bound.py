@@ -5,12 +5,12 @@ from distboost.jit import kernel
 from distboost.numerics.intrinsics import address
 from distboost.tree.gain import Penalty, meets_min_child_weight, unclipped_scores
 from distboost.tree.score_bound import (
+    feature_fraction,
     node_terms,
     score_bound,
     single_bin_fraction,
     subset_fraction,
     sum_bins,
-    threshold_fraction,
 )
 
 pytestmark = pytest.mark.kernel
@@ -21,7 +21,7 @@ def bounds(bins, count, units, penalty):
     """Of the thresholds, and of single bins. The bin after the last has the missing values."""
     g, h, _, _ = sum_bins(address(bins), count + 1)
     terms, missing = node_terms(g, h, units[0], units[1], penalty), (bins[count, 0], bins[count, 1])
-    thresholds = threshold_fraction(address(bins), count, (0, 0), missing, terms)
+    thresholds = feature_fraction(address(bins), count, 0, (0, 0), missing, terms)
     return score_bound(thresholds, terms), score_bound(single_bin_fraction(address(bins), count, terms), terms)
 
 
@@ -30,6 +30,15 @@ def subset_bound(bins, count, units, penalty):
     g, h, _, _ = sum_bins(address(bins), count + 1)
     terms = node_terms(g, h, units[0], units[1], penalty)
     return score_bound(subset_fraction(sum_bins(address(bins), count), terms), terms)
+
+
+@kernel
+def sparse_bound(bins, count, below, units, penalty):
+    """After the stored bins come the missing values, and the default bin."""
+    g, h, _, _ = sum_bins(address(bins), count + 2)
+    terms = node_terms(g, h, units[0], units[1], penalty)
+    default, missing = (bins[count + 1, 0], bins[count + 1, 1]), (bins[count, 0], bins[count, 1])
+    return score_bound(feature_fraction(address(bins), count, below, default, missing, terms), terms)
 
 
 def best_score(sides, total, units, penalty):
@@ -68,3 +77,13 @@ def test_no_split_scores_above_the_bound_which_is_tight_for_ordinary_sums(spread
             assert bound >= best
             if spread == 2 and best:
                 assert bound == pytest.approx(best, rel=1e-9)
+
+
+def test_a_default_bin_counts_in_its_place_among_the_stored_ones():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        bins, count, units, penalty = draw_case(rng, 2)
+        below, total = int(rng.integers(count + 1)), bins[: count + 2].sum(axis=0)
+        sides = np.insert(bins[:count], below, bins[count + 1], axis=0).cumsum(axis=0)
+        if best := best_score([*sides, *sides + bins[count]], total, units, penalty):
+            assert best <= sparse_bound(bins, count, below, units, penalty) == pytest.approx(best, rel=1e-9)
