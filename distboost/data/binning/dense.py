@@ -18,9 +18,10 @@ _LEAST_VECTOR_ROWS = 32
 
 
 class _Scratch(NamedTuple):
+    shared_state: np.ndarray  # uint64[1]: what sparse features' usual values add to the state of each row of a run
     tile: np.ndarray  # float32[16 features * rows], of row-major values
     ranks: np.ndarray  # int32
-    # For a sparse feature: which cells of a run are not in the default bin, their positions and their values.
+    # For a sparse feature: which cells of a run lack its usual value, their positions and their values.
     flags: np.ndarray  # uint8
     positions: np.ndarray  # uint32
     values: np.ndarray  # float32
@@ -40,7 +41,7 @@ class DenseBinner:
     def __init__(self, tables: SearchTables) -> None:
         self._tables, self._sparse_columns = tables, int(np.count_nonzero(tables.store == SPARSE))
         runs = (np.empty(_RUN_ROWS + WORD, dtype) for dtype in (np.int32, np.uint8, np.uint32, np.float32))
-        self._scratch = _Scratch(np.empty(LANES * _TILE_ROWS, np.float32), *runs)
+        self._scratch = _Scratch(np.zeros(1, np.uint64), np.empty(LANES * _TILE_ROWS, np.float32), *runs)
         self._found = _entry_room(0)
 
     def bin(
@@ -78,6 +79,7 @@ def _bin_columns(columns: np.ndarray, tables: SearchTables, target: _Target, scr
             found = _bin_run(columns[feature][top:], height, feature, tables, target, top, found, scratch)
             if found < 0:
                 return feature
+        _add_shared_state(target.states[top : top + height], scratch)
     return -1
 
 
@@ -96,7 +98,15 @@ def _bin_rows(cells: np.ndarray, tables: SearchTables, target: _Target, scratch:
             found = _bin_run(values, height, feature, tables, target, top, found, scratch)
             if found < 0:
                 return feature
+        _add_shared_state(target.states[top : top + height], scratch)
     return -1
+
+
+@formula
+def _add_shared_state(states: np.ndarray, scratch: _Scratch) -> None:
+    shared, scratch.shared_state[0] = scratch.shared_state[0], 0
+    for i in range(len(states)):
+        states[i] += shared
 
 
 @formula
@@ -112,22 +122,30 @@ def _bin_run(
 ) -> int:
     """Bin one feature of consecutive rows. Returns the new count of entries `found`, or -1 if a bin does not fit."""
     factor, states = multiplier(feature), target.states[row:]
-    for i in range(height):
-        states[i] += cell_term(factor, values[i])
-    if tables.starts[feature] == tables.starts[feature + 1]:
-        return found
     store, column, ranks = tables.store[feature], tables.column[feature], scratch.ranks
-    if store == SPARSE:
-        height = _pick_entries(tables, feature, values, height, scratch)
-        values = scratch.values
+    has_bins = tables.starts[feature] < tables.starts[feature + 1]
+    if store == SPARSE and has_bins:
+        usual = _default_value(tables, feature, values, height)
+        height, values = _pick_others(usual, values, height, scratch), scratch.values
+        usual_term = cell_term(factor, usual)
+        scratch.shared_state[0] += usual_term
+        for i in range(height):
+            states[scratch.positions[i]] += cell_term(factor, values[i]) - usual_term
+    else:
+        for i in range(height):
+            states[i] += cell_term(factor, values[i])
+    if not has_bins:
+        return found
     if _search(tables, feature, values, ranks, height) >= tables.radix[feature]:
         return -1
     if store == SPARSE:
         for i in range(height):
-            at, own_row = np.uint64(found + i), np.uint64(row + scratch.positions[i])
+            at, own_row = np.uint64(found), np.uint64(row + scratch.positions[i])
             target.entry_rows[at], target.entries.columns[at], target.entries.bins[at] = own_row, column, ranks[i]
-            target.entries.counts[own_row] += 1
-        return found + height
+            is_entry = ranks[i] != tables.default[feature]
+            target.entries.counts[own_row] += is_entry
+            found += is_entry
+        return found
     if store == BYTE:
         codes, stride = target.byte_columns[column][row:], tables.stride[feature]
         for i in range(height):
@@ -140,17 +158,29 @@ def _bin_run(
 
 
 @formula
-def _pick_entries(tables: SearchTables, feature: int, values: np.ndarray, height: int, scratch: _Scratch) -> int:
-    """Note the cells that are not in the default bin, and count them."""
-    at, flags = tables.starts[feature] + tables.default[feature], scratch.flags
+def _default_value(tables: SearchTables, feature: int, values: np.ndarray, height: int) -> np.float32:
+    """One that is in the feature's default bin. The first such cell is likely to have the commonest."""
+    at = tables.starts[feature] + tables.default[feature]
     if at == tables.starts[feature + 1]:
         for i in range(height):
-            flags[i] = values[i] == values[i]
-    else:
-        least = np.float32(0 if tables.categorical[feature] else -np.inf)
-        lower, upper = tables.edges[at - 1] if tables.default[feature] else least, tables.edges[at]
-        for i in range(height):
-            flags[i] = not ((lower <= values[i]) & (values[i] < upper))
+            if values[i] != values[i]:
+                return values[i]  # NaNs differ in their bits
+        return np.float32(np.nan)
+    least = np.float32(0 if tables.categorical[feature] else -np.inf)
+    lower, upper = tables.edges[at - 1] if tables.default[feature] else least, tables.edges[at]
+    for i in range(height):
+        if (lower <= values[i]) & (values[i] < upper):
+            return values[i]
+    return lower
+
+
+@formula
+def _pick_others(usual: np.float32, values: np.ndarray, height: int, scratch: _Scratch) -> int:
+    """Note the cells that do not have the usual value, and count them."""
+    flags = scratch.flags
+    usual_bits = np.float32(usual).view(np.int32)  # as bits, NaN equals itself
+    for i in range(height):
+        flags[i] = np.float32(values[i]).view(np.int32) != usual_bits
     count = list_set_flags(flags, height, scratch.positions)
     for i in range(count):
         scratch.values[i] = values[scratch.positions[i]]

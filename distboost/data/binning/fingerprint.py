@@ -23,7 +23,7 @@ def multiplier(column: int) -> np.uint64:
 
 @formula
 def cell_term(factor: np.uint64, value: np.float32) -> np.uint64:
-    return np.uint64(float_bits(value) + 1 if value == value else 0) * factor
+    return np.uint64(np.uint32(float_bits(value) + 1 if value == value else 0)) * factor
 
 
 @formula

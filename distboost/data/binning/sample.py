@@ -153,8 +153,9 @@ def _take_cell(feature: int, row: int, value: np.float32, at: int, keys: np.ndar
 def _copy_cells(
     cells: np.ndarray, steps: tuple[int, int], rows: np.ndarray, features: np.ndarray, columns: np.ndarray, filled: int
 ) -> None:
-    for top in range(0, len(rows), _GROUP_ROWS):
-        group = rows[top : top + _GROUP_ROWS]
+    together = max(len(rows), 1) if steps[0] == 1 else _GROUP_ROWS
+    for top in range(0, len(rows), together):
+        group = rows[top : top + together]
         for place in range(len(features)):
             source, target = cells[features[place] * steps[1] :], columns[place][filled + top :]
             for i in range(len(group)):

@@ -56,13 +56,17 @@ class BinningStatistics:
 
 
 class _Counts(NamedTuple):
-    present: np.ndarray  # int64
+    """All are 32 bits wide, so that a vector holds as many as it can. No block has more rows than that can count."""
+
+    present: np.ndarray  # uint32
     largest: np.ndarray  # float32
-    masks: np.ndarray  # uint64
+    low_masks: np.ndarray  # uint32
+    high_masks: np.ndarray  # uint32
 
     @staticmethod
     def of_nothing(size: int) -> "_Counts":
-        return _Counts(np.zeros(size, np.int64), np.full(size, -np.inf, np.float32), np.zeros(size, np.uint64))
+        present, low_masks, high_masks = np.zeros((3, size), np.uint32)
+        return _Counts(present, np.full(size, -np.inf, np.float32), low_masks, high_masks)
 
 
 class _CellCounter:
@@ -81,7 +85,7 @@ class _CellCounter:
             _count_rows(values.reshape(-1), masks, self._counts)
 
     def present(self) -> np.ndarray:
-        return self._counts.present.reshape(self._shape).sum(axis=0)
+        return self._counts.present.reshape(self._shape).sum(axis=0, dtype=np.int64)
 
     def largest(self) -> np.ndarray:
         return self._counts.largest.reshape(self._shape).max(axis=0)
@@ -97,7 +101,8 @@ class _CellCounter:
         return FeatureValues.of(sizes, numbers[:, :_MASKED].nonzero()[1].astype(np.float32))
 
     def _masks(self) -> np.ndarray:
-        return np.bitwise_or.reduce(self._counts.masks.reshape(self._shape))
+        masks = self._counts.high_masks.astype(np.uint64) << 32 | self._counts.low_masks
+        return np.bitwise_or.reduce(masks.reshape(self._shape))
 
 
 def block_statistics(block: Block, survey: Survey) -> BinningStatistics:
@@ -177,11 +182,17 @@ def _count_rows(cells: np.ndarray, masks: bool, counts: _Counts) -> None:
 def _count_columns(columns: np.ndarray, masks: bool, counts: _Counts, lanes: _Counts) -> None:
     for feature in range(len(columns)):
         _count_cells(columns[feature], masks, lanes)
-        present, largest, mask = counts.present[feature], counts.largest[feature], counts.masks[feature]
-        for i in range(min(len(lanes.present), columns.shape[1])):
-            present, largest, mask = present + lanes.present[i], max(largest, lanes.largest[i]), mask | lanes.masks[i]
-            lanes.present[i], lanes.largest[i], lanes.masks[i] = 0, -np.inf, 0
-        counts.present[feature], counts.largest[feature], counts.masks[feature] = present, largest, mask
+        used, present, low, high = min(len(lanes.present), columns.shape[1]), 0, 0, 0
+        for i in range(used):
+            present, low, high = present + lanes.present[i], low | lanes.low_masks[i], high | lanes.high_masks[i]
+            lanes.present[i], lanes.low_masks[i], lanes.high_masks[i] = 0, 0, 0
+        counts.present[feature] += present
+        counts.low_masks[feature] |= low
+        counts.high_masks[feature] |= high
+        largest = counts.largest[feature]
+        for i in range(used):
+            largest, lanes.largest[i] = max(largest, lanes.largest[i]), -np.inf
+        counts.largest[feature] = largest
 
 
 @formula
@@ -194,9 +205,14 @@ def _count_cells(cells: np.ndarray, masks: bool, counts: _Counts) -> None:
             counts.present[i] += value == value
             counts.largest[i] = value if value > before else before
         for i in range(len(run) if masks else 0):
-            value, last = run[i], np.float32(_MASKED)
-            whole = (value >= np.float32(0)) & (value < last) & (np.floor(value) == value)
-            counts.masks[i] |= np.uint64(value == value) << np.uint64(np.int32(value if whole else last))
+            value, first, last = run[i], np.float32(0), np.float32(_MASKED)
+            clamped = value if value > first else first
+            whole = np.floor(clamped if clamped < last else last)
+            place = whole if whole == value else last  # as a float, since numba would widen an integer
+            bit = np.uint32(np.uint32(value == value) << np.uint32(np.int32(place) & 31))
+            low_bit = bit if place < np.float32(32) else np.uint32(0)
+            counts.low_masks[i] |= low_bit
+            counts.high_masks[i] |= bit ^ low_bit
 
 
 @kernel
