@@ -81,7 +81,7 @@ def all_jobs() -> list[Callable[[], None]]:
     return [
         *(partial(_train_and_predict, kind, _NUMERIC_SETTINGS) for kind in ("dense", "sparse")),
         *(partial(_train_and_predict, kind, _TREE_SETTINGS) for kind in KINDS),
-        partial(_train_on_shape, "wide", _FEW_ROWS),
+        *(partial(_train_on_shape, kind, _FEW_ROWS) for kind in ("wide", "wide table")),
         partial(_train_on_shape, "few-valued", _MANY_ROWS),
         *(partial(_use_disk, kind) for kind in KINDS),
         *(partial(_use_files, rows) for rows in (_FEW_ROWS, _MANY_ROWS)),

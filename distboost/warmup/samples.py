@@ -12,12 +12,14 @@ KINDS = ("dense", "table", "sparse", "numbers")
 
 
 def features(kind: str, rows: int, seed: int = 0) -> Any:
-    """Besides `KINDS`, there are "wide" and "few-valued". "numbers" is a table of nothing else."""
+    """Besides `KINDS`, there are "wide", "wide table" and "few-valued". "numbers" is a table of nothing else."""
     random = np.random.default_rng(seed)
     values = random.normal(size=(rows, 24)).astype(np.float32)
     values[:, 0] = _signal(rows)
     if kind == "wide":
         return np.hstack([values, random.normal(size=(rows, 300))])
+    if kind == "wide table":
+        return pa.table({f"x{i}": column for i, column in enumerate(features("wide", rows, seed).T)})
     if kind == "few-valued":
         return values[:, :3].round()
     if kind == "numbers":

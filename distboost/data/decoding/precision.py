@@ -9,7 +9,7 @@ import numpy as np
 from distboost.data.spec import ColumnError, DataSpec, option
 from distboost.errors import counted
 
-_EXACT_INTEGERS = np.float32(2**24)
+EXACT_INTEGERS = np.float32(2**24)
 _LARGEST = np.float64(np.finfo(np.float32).max)
 _FLAT_STEPS = 8
 _COARSE_STEPS = 256
@@ -18,7 +18,7 @@ _COARSE_STEPS = 256
 def is_large(values: np.ndarray) -> np.ndarray:
     """Which values are so large that float32 skips whole numbers. Those beyond its range are refused elsewhere."""
     magnitude = np.abs(values)
-    return (magnitude >= _EXACT_INTEGERS) & (magnitude <= _LARGEST)
+    return (magnitude >= EXACT_INTEGERS) & (magnitude <= _LARGEST)
 
 
 def suspect_features(sample: np.ndarray, missing: float | None) -> np.ndarray:
@@ -26,7 +26,7 @@ def suspect_features(sample: np.ndarray, missing: float | None) -> np.ndarray:
     sample = sample if missing is None else np.where(sample == missing, 0, sample)
     magnitude = _magnitude(sample, 0)
     suspect = magnitude == 0
-    for feature in np.flatnonzero(magnitude >= _EXACT_INTEGERS):
+    for feature in np.flatnonzero(magnitude >= EXACT_INTEGERS):
         if len(large := sample[is_large(sample[:, feature]), feature]):
             suspect[feature] = len(np.unique(large[~_is_date_number(large)].astype(np.float32))) <= _COARSE_STEPS
     return np.flatnonzero(suspect)
@@ -61,7 +61,7 @@ class LargeValues:
 
     def add(self, features: np.ndarray | int, values: np.ndarray, missing: float | None) -> None:
         """`features` broadcasts to the shape of `values`."""
-        if _magnitude(values, None) < _EXACT_INTEGERS:
+        if _magnitude(values, None) < EXACT_INTEGERS:
             return
         features = np.broadcast_to(features, values.shape)
         if len(concerned := np.setdiff1d(features[is_large(values)], self.resolved)):

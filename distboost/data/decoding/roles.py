@@ -37,7 +37,8 @@ class UnifiedHeader:
         in_lists = set().union(*self.elements.values())
         stored = (name for name, fields in self.fields.items() if not all(field.in_path for field in fields))
         self.positions = [name for name in stored if name not in in_lists]
-        _check_letter_case(self, filled)
+        if len(filled) > 1:
+            _check_letter_case(self, filled)
 
     def get(self, key: ColumnKey) -> str | None:
         if isinstance(key, str):

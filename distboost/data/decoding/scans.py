@@ -1,9 +1,9 @@
 """The passes that workers make over a fragment before training. Each reads only the columns that it needs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import count, islice
+from functools import cached_property, partial
+from itertools import compress, islice
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from distboost.data.batch import BATCH_CELLS
 from distboost.data.decoding.base import InvalidRows
 from distboost.data.decoding.categories import CategoryEncoder, ValueCounts
 from distboost.data.decoding.plain_columns import PlainColumns
-from distboost.data.decoding.precision import LargeValues, suspect_features
+from distboost.data.decoding.precision import EXACT_INTEGERS, LargeValues, suspect_features
 from distboost.data.decoding.values import locating_errors, to_names, to_numbers
 from distboost.data.queries import QueryRuns, runs_of_names
 from distboost.data.sources.base import Projection
@@ -83,33 +83,41 @@ class NumberScan:
 
     def suspects(self, fragment: TabularFragment) -> list[str]:
         """The columns that may be too precise for float32, judging by the first batch."""
-        suspects: list[str] = []
-        for indices, values in self._values(fragment, rounds=False, batches=1):
-            suspects += [self.columns[index] for index in indices[suspect_features(values.T, self.missing)]]
-        return sorted(suspects, key=dict(zip(self.columns, count())).__getitem__)
+        suspect = np.zeros(len(self.columns), bool)
+        for batch, read in islice(self._batches(fragment, rounds=False), 1):
+            indices, magnitudes = self._plain.magnitudes(batch, self.missing)
+            suspect[indices] = magnitudes == 0
+            for index in self._others(indices, magnitudes):
+                suspect[index] = len(suspect_features(read(index)[:, None], self.missing)) > 0
+        return list(compress(self.columns, suspect))
 
     def large_values(self, fragment: TabularFragment) -> LargeValues:
         found = LargeValues()
-        for indices, values in self._values(fragment, rounds=True):
-            found.add(indices[:, None], values, self.missing)
+        for batch, read in self._batches(fragment, rounds=True):
+            for index in self._others(*self._plain.magnitudes(batch, None)):
+                found.add(index, read(index), self.missing)
         return found
 
-    def _values(
-        self, fragment: TabularFragment, *, rounds: bool, batches: int | None = None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Some columns' indices, and their values in a batch as [columns, rows]."""
+    @cached_property
+    def _plain(self) -> PlainColumns:
+        return PlainColumns(dict(enumerate(self.columns)))
+
+    def _others(self, indices: np.ndarray, magnitudes: np.ndarray) -> list[int]:
+        """All the columns but those that are known to have only small values."""
+        return np.delete(np.arange(len(self.columns)), indices[magnitudes < EXACT_INTEGERS]).tolist()
+
+    def _batches(
+        self, fragment: TabularFragment, *, rounds: bool
+    ) -> Iterator[tuple[pa.RecordBatch, Callable[[int], np.ndarray]]]:
+        """Each batch, and a function that reads one of its columns as float64."""
         projection = Projection(self.columns, skips_empty_rows=True, rounds=rounds)
-        plain = PlainColumns(dict(enumerate(self.columns)))
-        for first_row, batch in islice(_numbered(fragment, projection), batches):
-            left = np.ones(len(self.columns), bool)
-            for indices, values in plain.read(batch):
-                left[indices] = False
-                yield indices, values
+
+        def read(first_row: int, batch: pa.RecordBatch, index: int) -> np.ndarray:
+            name = self.columns[index]
             with locating_errors(fragment, projection, first_row):
-                for index in np.flatnonzero(left).tolist():
-                    name = self.columns[index]
-                    values = to_numbers(fragment.header.column(batch, name), name, self.options)
-                    yield np.array([index]), values.astype(np.float64, copy=False)[None]
+                return to_numbers(fragment.header.column(batch, name), name, self.options).astype(float, copy=False)
+
+        return ((batch, partial(read, first_row, batch)) for first_row, batch in _numbered(fragment, projection))
 
 
 def filled_columns(columns: tuple[str, ...], fragment: TabularFragment) -> set[str]:

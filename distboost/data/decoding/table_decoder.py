@@ -63,12 +63,9 @@ class TableDecoder:
     ) -> np.ndarray:
         columns = np.empty((len(names), raw.num_rows), np.float32)
         left = np.ones(len(names), bool)
+        if names is self.features:
+            left[self._plain.convert(raw, missing, columns)] = False
         with np.errstate(over="ignore"):
-            for places, values in self._plain.read(raw) if names is self.features else ():
-                if missing is not None:
-                    values = values.astype(np.float32)
-                    np.putmask(values, values == missing, np.nan)
-                columns[places], left[places] = values, False
             for place in left.nonzero()[0].tolist():
                 name, column = names[place], columns[place]
                 array = header.column(raw, name)

@@ -73,7 +73,7 @@ class TableInspection:
             self.fragments = change_wholes(fragments, lambda wholes: resolve_formats(wholes, expected, scan))
             self.columns = _columns(self.fragments)
         self.kinds = ColumnKinds(self.columns, self.usage, spec, self.fragments, scan)
-        declared = filter(self.kinds.declared, self.usage.features) if spec.training else ()
+        declared = filter(self.kinds.declared, self.kinds.coded.keys() & self.usage.features) if spec.training else ()
         self.declared = frozenset(declared)
         self.counts = {name: ValueCounts(declared=name in self.declared) for name in self.kinds.coded}
         self.spellings = {name: SpellingVariants() for name in self.kinds.coded}

@@ -26,6 +26,8 @@ class ColumnKind(enum.Enum):
     UNTYPED = "untyped"  # cells of a CSV file or partition keys, whose kind only all the rows can tell
     NESTED = "nested"
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and a wide table needs many thousands
+
 
 # The stored values of other extension types need not mean what they seem to: a pandas Period is stored as a count.
 READABLE_EXTENSIONS = {"arrow.bool8": ColumnKind.NUMBER, "arrow.json": ColumnKind.TEXT, "arrow.uuid": ColumnKind.TEXT}
@@ -134,6 +136,10 @@ def _kind(data_type: pa.DataType) -> ColumnKind:
     return ColumnKind.TEXT if data_type in _TEXT_TYPES else ColumnKind.NESTED
 
 
+# By the id of the type. Most columns of a wide table have one of these.
+_NUMBER_FIELDS = {each.id: Field.of(each) for each in map(pa.from_numpy_dtype, "?bhiqBHIQfd")}
+
+
 def header_of(schema: pa.Schema, source: str) -> Header:
     if repeated := repeats(schema.names):
         raise DataError(f"More than one column of {source} is named {listed(repeated)}.")
@@ -143,6 +149,8 @@ def header_of(schema: pa.Schema, source: str) -> Header:
 
 
 def _field(field: pa.Field, *, opt_in: bool) -> Field:
+    if not (opt_in or field.metadata) and (found := _NUMBER_FIELDS.get(field.type.id)):
+        return found
     found = Field.of(field.type, opt_in)
     # Arrow gives the storage type of an extension type that this process has not registered.
     extension = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")

@@ -67,7 +67,9 @@ class TableSource:
         table = to_arrow(data)
         buffers = (buffer for column in table.columns for chunk in column.chunks for buffer in chunk.buffers())
         mapped = all(map(_is_mapped, filter(None, buffers)))
-        return TableSource(_with_columns(table, _with_one_dictionary), mapped=mapped)
+        if not is_instance(data, "pandas", "DataFrame"):  # whose category columns have one chunk
+            table = _with_columns(table, _with_one_dictionary)
+        return TableSource(table, mapped=mapped)
 
     @property
     def rows(self) -> int:
@@ -119,10 +121,15 @@ def to_arrow(data: Any) -> pa.Table:
 
 
 def _columns_of(frame: Any) -> list[pa.Array]:
-    types = set(frame.dtypes)
-    if len(types) == 1 and _is_plain(*types) and not frame.iloc[:, 0].to_numpy().flags.c_contiguous:
+    # The name is private, but the public ways make a Series for each column, which takes ten times as long.
+    arrays = list(getattr(frame, "_iter_column_arrays", lambda: (series.values for _, series in frame.items()))())
+    types = {array.dtype for array in arrays}
+    if len(types) == 1 and _is_plain(*types) and not arrays[0].flags.c_contiguous:
         return list(map(pa.array, _transposed(frame.to_numpy())))  # it wraps an array of rows
-    return [_from_pandas(series) for _, series in frame.items()]
+    return [  # NaN needs no turning into null, so plain numbers are not copied
+        pa.array(array) if _is_plain(array.dtype) else _from_pandas(frame.iloc[:, place])
+        for place, array in enumerate(arrays)
+    ]
 
 
 def _is_plain(dtype: Any) -> bool:
@@ -139,7 +146,7 @@ def _transposed(values: np.ndarray) -> np.ndarray:
 
 def _from_pandas(series: Any) -> pa.Array:
     if _is_plain(series.dtype):
-        return pa.array(series.to_numpy())  # NaN needs no turning into null, so this copies nothing
+        return pa.array(series.to_numpy())
     if hasattr(series, "sparse"):
         if series.dtype.subtype.kind in "biuf" and isinstance(series.dtype.fill_value, numbers.Number | np.bool_):
             return _run_end_encoded(series.array)
