@@ -70,9 +70,14 @@ class Holdout:
     held_out: bool
 
     def picks(self, rows: np.ndarray) -> np.ndarray:
-        from distboost.numerics.randomness import Purpose, stream, uniform
+        return (holdout_draws(rows) < self.fraction) == self.held_out
 
-        return (uniform(stream(Purpose.HOLDOUT), rows) < self.fraction) == self.held_out  # type: ignore[arg-type, return-value]
+
+def holdout_draws(rows: np.ndarray) -> np.ndarray:
+    """The rows with the lowest are held out."""
+    from distboost.numerics.randomness import Purpose, stream, uniform
+
+    return uniform(stream(Purpose.HOLDOUT), rows)  # type: ignore[arg-type, return-value]
 
 
 @dataclass(frozen=True)

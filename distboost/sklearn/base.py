@@ -17,6 +17,7 @@ from distboost.data.matrix import DMatrix
 from distboost.errors import DataError, ModelError, ParameterError
 from distboost.model.prediction import PredictionOptions, predict_data
 from distboost.params import Params
+from distboost.params.value_types import number, parse_value
 from distboost.sklearn.custom import adapt_metrics, adapt_objective
 from distboost.sklearn.inputs import FitData, NamedArray, evaluation_sets, plain_array
 from distboost.sklearn.parameters import ParameterizedEstimator
@@ -26,6 +27,7 @@ IterationRange = tuple[int, int] | None
 MatrixArguments = tuple[Any, dict[str, Any]]  # the data, and the keywords
 
 ATTRIBUTE = "scikit_learn"  # the model attribute in which XGBoost's estimators store their type
+_FRACTION = number("a number between 0 and 1", lambda value: 0 < value < 1)
 
 
 class XGBModel(ParameterizedEstimator):
@@ -168,10 +170,20 @@ class XGBModel(ParameterizedEstimator):
         if base_model is None:
             self._loaded_types = None  # a new model treats `feature_types` as the user's
         y, classes = self._read_target(plain_array(training.y, "y"), base_model)
+        training, eval_sets = self._reweighted(training, eval_sets, y)
         feature_weights = self.feature_weights if training.feature_weights is None else training.feature_weights
         more = {"feature_weights": feature_weights, "label_names": column_names(training.y)}
         matrix = self._labelled_matrix(training._replace(y=y), classes, **more)
         matrices = [matrix if rows.is_same(training) else self._labelled_matrix(rows, classes) for rows in eval_sets]
+        if self.validation_fraction is not None:
+            kept, held_out = self._hold_out(
+                matrix, parse_value("validation_fraction", _FRACTION, self.validation_fraction)
+            )
+            if not (kept.num_row() and held_out.num_row()):
+                raise DataError(f"{matrix.num_row():,} rows are too few to split by validation_fraction.")
+            matrix, matrices = kept, [*(kept if each is matrix else each for each in matrices), held_out]
+        elif self.early_stopping_rounds is not None and not matrices:
+            raise ParameterError("Early stopping has nothing to watch: give eval_set, or set validation_fraction.")
         params, functions = self._training_arguments(classes)
         history: dict[str, dict[str, list[float]]] = {}
         booster = train(
@@ -191,6 +203,9 @@ class XGBModel(ParameterizedEstimator):
         self._set_booster(booster, classes)
         self.evals_result_ = history
         return self
+
+    def _hold_out(self, matrix: DMatrix, fraction: float) -> tuple[DMatrix, DMatrix]:
+        return matrix.holdout(fraction)
 
     def _training_arguments(self, classes: np.ndarray | None) -> tuple[dict[str, Any], dict[str, Any]]:
         """The parameters, and separately the custom objective and metric, which `train` takes as arguments."""
@@ -217,6 +232,9 @@ class XGBModel(ParameterizedEstimator):
     def _read_target(self, y: Any, base_model: Booster | None) -> tuple[np.ndarray, np.ndarray | None]:
         """The checked target, and its classes if it has any."""
         return check_array(y, ensure_2d=False, input_name="y", estimator=self), None
+
+    def _reweighted(self, training: FitData, eval_sets: list[FitData], y: np.ndarray) -> tuple[FitData, list[FitData]]:
+        return training, eval_sets
 
     def _labelled_matrix(self, rows: FitData, classes: np.ndarray | None, **more: Any) -> DMatrix:
         return self._matrix(rows.X, label=rows.y, **rows.meta_info, **more)

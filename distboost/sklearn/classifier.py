@@ -18,6 +18,7 @@ from distboost.objectives.links import LOGISTIC
 from distboost.objectives.registry import make_objective
 from distboost.scoring.scorer import has_own_probabilities, is_multiclass, predicted_classes, probabilities
 from distboost.sklearn.base import IterationRange, XGBModel, read_metadata
+from distboost.sklearn.imbalance import ClassWeight, class_weights, stratified_holdout, with_class_weights
 from distboost.sklearn.inputs import FitData, plain_array
 
 
@@ -78,9 +79,13 @@ class XGBClassifier(ClassifierMixin, XGBModel):
     _default_objective = "binary:logistic"
     _chosen_objective: str | None = None
     _order = ClassOrder()
+    class_weight: ClassWeight | None = None
 
-    def __init__(self, *, objective: Any = _default_objective, **kwargs: Any) -> None:
+    def __init__(
+        self, *, objective: Any = _default_objective, class_weight: ClassWeight | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(objective=objective, **kwargs)
+        self.class_weight = class_weight
 
     @property
     def objective(self) -> Any:
@@ -156,6 +161,22 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         if len(classes) < 2 and classes[0] not in (0, 1):
             raise DataError(f"y holds only one class, {classes[0]}, and the other cannot be told from it.")
         return y, classes if len(classes) > 1 else np.arange(2).astype(y.dtype)
+
+    def _reweighted(self, training: FitData, eval_sets: list[FitData], y: np.ndarray) -> tuple[FitData, list[FitData]]:
+        if self.class_weight is None:
+            return training, eval_sets
+        weights = class_weights(self.class_weight, y, training.meta_info["weight"])
+        weighted = with_class_weights(training, weights)
+        return weighted, [
+            weighted if rows.is_same(training) else with_class_weights(rows, weights) for rows in eval_sets
+        ]
+
+    def _hold_out(self, matrix: DMatrix, fraction: float) -> tuple[DMatrix, DMatrix]:
+        codes = matrix.get_label()
+        if codes.ndim > 1:
+            return matrix.holdout(fraction)
+        held_out = stratified_holdout(codes.astype(np.int64), fraction)
+        return matrix.slice(np.flatnonzero(~held_out)), matrix.slice(np.flatnonzero(held_out))
 
     def _labelled_matrix(self, rows: FitData, classes: np.ndarray | None, **more: Any) -> DMatrix:
         if classes is not None:

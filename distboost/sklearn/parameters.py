@@ -22,6 +22,7 @@ _NOT_PARAMETERS = {
     "importance_type",
     "missing",
     "n_estimators",
+    "validation_fraction",
     "workers",
 }
 
@@ -60,6 +61,7 @@ class NamedParameters(BaseEstimator):
     random_state: int | np.random.RandomState | np.random.Generator | None = None
     eval_metric: Any = None
     early_stopping_rounds: int | None = None
+    validation_fraction: float | None = None
     callbacks: Sequence[Any] | None = None
     missing: float = np.nan
     enable_categorical: bool = True

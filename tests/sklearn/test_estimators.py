@@ -24,7 +24,8 @@ SMALL = {"n_estimators": 4, "max_depth": 2}
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_arguments_and_defaults_are_xgboosts(name):
     ours, theirs = getattr(db, name)().get_params(), getattr(xgboost, name)().get_params()
-    assert ours.keys() - theirs.keys() == {"workers"}
+    assert ours.keys() - theirs.keys() - {"class_weight"} == {"workers", "validation_fraction"}
+    assert ("class_weight" in ours) == name.endswith("Classifier")
     differing = {key for key in theirs if repr(ours[key]) != repr(theirs[key])}
     assert differing <= {"enable_categorical"}  # XGBoost 3.2 has it off
 
