@@ -9,6 +9,7 @@ from distboost.errors import CheckpointError, ParameterError
 
 # By set and metric, a value for each round of this run. In cross-validation a value is (mean, standard deviation).
 EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]
+Scores: TypeAlias = dict[str, dict[str, Any]]  # by set and metric
 
 
 class TrainingCallback:
@@ -49,6 +50,12 @@ class CheckpointedCallback(TrainingCallback):
         return False
 
 
+class StartObserver(TrainingCallback):
+    @abstractmethod
+    def note_start(self, model: Any, scores: Scores) -> None:
+        """Gets the built-in metrics of `xgb_model`, after `before_training`. A resumed run does not call it."""
+
+
 class CallbackContainer:
     """Runs callbacks in order, for `train` and for `cv`."""
 
@@ -63,6 +70,11 @@ class CallbackContainer:
 
     def after_training(self, model: Any) -> Any:
         return self._chain("after_training", model)
+
+    def note_start(self, model: Any, scores: Scores) -> None:
+        for callback in self.callbacks:
+            if isinstance(callback, StartObserver):
+                callback.note_start(model, scores)
 
     def before_iteration(self, model: Any, epoch: int) -> bool:
         for callback in self.callbacks:
@@ -121,6 +133,10 @@ class CallbackContainer:
                 raise ParameterError(f"{type(callback).__name__}.{method} must return the model, not {result!r}.")
             model = result
         return model
+
+
+def as_one_round(scores: Scores) -> EvalsLog:
+    return {name: {metric: [value] for metric, value in metrics.items()} for name, metrics in scores.items()}
 
 
 def scores_by_metric(scores: Iterable[tuple[str, str, Any]]) -> dict[tuple[str, str], Any]:

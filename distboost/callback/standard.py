@@ -4,7 +4,14 @@ import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from distboost.callback.base import CheckpointedCallback, EvalsLog, TrainingCallback
+from distboost.callback.base import (
+    CheckpointedCallback,
+    EvalsLog,
+    Scores,
+    StartObserver,
+    TrainingCallback,
+    as_one_round,
+)
 from distboost.errors import ParameterError
 from distboost.params.value_types import NOT_NEGATIVE, integer, parse_value
 from distboost.storage import files
@@ -15,7 +22,7 @@ def _print_now(line: str) -> None:
         print(line, flush=True)
 
 
-class EvaluationMonitor(TrainingCallback):
+class EvaluationMonitor(StartObserver):
     """Prints the metrics every `period` rounds, and after the last. Callbacks run on the driver, which is rank 0."""
 
     def __init__(
@@ -26,6 +33,10 @@ class EvaluationMonitor(TrainingCallback):
         self.show_stdv = show_stdv
         self._print = logger
         self._unprinted: tuple[int, EvalsLog] | None = None
+
+    def note_start(self, model: Any, scores: Scores) -> None:
+        if self.printer_rank == 0:
+            self._print("\t".join(["[start]", *format_scores(as_one_round(scores), 0)]))
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
         self._unprinted = (epoch, evals_log)

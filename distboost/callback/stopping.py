@@ -9,25 +9,32 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distboost.booster import Booster
-from distboost.callback.base import CheckpointedCallback, EvalsLog, TrainingCallback
+from distboost.callback.base import (
+    CheckpointedCallback,
+    EvalsLog,
+    Scores,
+    StartObserver,
+    TrainingCallback,
+    as_one_round,
+)
 from distboost.errors import CheckpointError, ParameterError, suggestion
 from distboost.metrics.registry import is_maximized
 from distboost.params.value_types import NOT_NEGATIVE, integer, parse_value
 
 
 class _Best(NamedTuple):
-    epoch: int
+    epoch: int  # -1 for the model that the run began with
     iteration: int  # counts the rounds of `xgb_model` too
     score: float
-    # DART's tree weights or the linear coefficients: later rounds change them, so slicing cannot restore them.
-    weights: np.ndarray | None
+    weights: np.ndarray | None  # `Model.mutable_weights`
 
 
-class EarlyStopping(CheckpointedCallback):
+class EarlyStopping(CheckpointedCallback, StartObserver):
     """Stops after `rounds` rounds in which the metric has not beaten its best by more than `min_delta`.
 
     It watches the last metric on the last set unless others are named, and sets the model's `best_iteration` and
-    `best_score`. With `save_best`, training returns the model as it was at the best round.
+    `best_score`. With `save_best`, training returns the model as it was at the best round. With `include_start`, the
+    new rounds have to beat `xgb_model` too.
     """
 
     def __init__(
@@ -38,6 +45,8 @@ class EarlyStopping(CheckpointedCallback):
         maximize: bool | None = None,
         save_best: bool | None = False,
         min_delta: float = 0.0,
+        *,
+        include_start: bool = False,
     ) -> None:
         self.rounds = parse_value("early_stopping_rounds", integer(1), rounds)
         self.metric_name = metric_name
@@ -45,14 +54,19 @@ class EarlyStopping(CheckpointedCallback):
         self.maximize = maximize
         self.save_best = save_best
         self.min_delta = parse_value("min_delta", NOT_NEGATIVE, min_delta)
+        self.include_start = include_start
         self._best: _Best | None = None
         self.current_rounds = 0  # since the best one
 
     def before_training(self, model: Any) -> Any:
         if self.save_best and not isinstance(model, Booster):
-            raise ParameterError("save_best does not apply to cross-validation, which returns no model.")
+            raise ParameterError("save_best does not apply to cross-validation. Give cv save_models=True instead.")
         self._best, self.current_rounds = None, 0
         return model
+
+    def note_start(self, model: Any, scores: Scores) -> None:
+        if self.include_start:
+            self.finish_round(model, -1, as_one_round(scores))
 
     def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
         """Stop at once if the run that is being resumed had already stopped early."""
@@ -125,19 +139,12 @@ def _pick(what: str, name: str | None, known: Collection[str]) -> str:
 
 
 def _mutable_weights(booster: Any) -> np.ndarray | None:
-    if not isinstance(booster, Booster):
-        return None
-    return booster.model.linear_weights if booster.model.is_linear else booster.model.tree_weights
+    return booster.model.mutable_weights if isinstance(booster, Booster) else None
 
 
 def _best_model(booster: Booster, best: _Best) -> Booster:
     whole = booster.model
-    model = whole.select_rounds(range(best.iteration + 1))
-    model.attributes = whole.user_attributes()
-    if best.weights is not None and whole.is_linear:
-        model.linear_weights = best.weights.reshape(-1, whole.outputs)
-    else:
-        model.tree_weights = best.weights
+    model = whole.as_it_was(best.iteration + 1, best.weights)
     result = Booster.from_model(model)
     later = whole.rounds - model.rounds
     result.evaluation_log = {

@@ -54,11 +54,13 @@ class RunState:
     callbacks: dict[str, Any]
     # For the sets that are Delta tables, under the keys of `fingerprints`: the table's id and the version that is read.
     table_versions: dict[str, Any] = field(default_factory=dict)
+    start_scores: dict[str, dict[str, float]] = field(default_factory=dict)  # of `xgb_model`, by set and metric
 
     def store(self, model: Model) -> None:
         fields = vars(self) | {"version": VERSION}
-        if not self.table_versions:
-            del fields["table_versions"]  # so that releases that do not know it can resume
+        for name in ("table_versions", "start_scores"):
+            if not fields[name]:
+                del fields[name]  # so that releases that do not know it can resume
         fields["recipe"] = vars(fields.pop("config"))
         try:
             model.attributes[ATTRIBUTE] = json.dumps(fields, sort_keys=True, separators=(",", ":"))

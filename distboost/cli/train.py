@@ -127,8 +127,9 @@ def train(
     from distboost.cli.callbacks import ObjectiveLogger
     from distboost.engine.default_objective import classifying_binary_labels
 
-    stopping = [db.callback.EarlyStopping(early_stopping_rounds, save_best=True)] if early_stopping_rounds else []
-    callbacks = [ObjectiveLogger(), *stopping]
+    callbacks: list[Any] = [ObjectiveLogger()]
+    if early_stopping_rounds:
+        callbacks.append(db.callback.EarlyStopping(early_stopping_rounds, save_best=True, include_start=True))
     summary: dict[str, Any] = {}
     keywords: Kwargs = {"verbose_eval": False} | monitoring_options | checkpoint_options
     keywords |= {"xgb_model": xgb_model, "max_time": max_time, "progress": not is_quiet(), "summary": summary}
@@ -212,4 +213,6 @@ def _print_summary(summary: "RunSummary", model: "db.Booster", output: str) -> N
     for name, metrics in (summary["best_metrics"] if kept < rounds else summary["metrics"]).items():
         echo("  ".join(f"{name}-{metric}: {value:.6g}" for metric, value in metrics.items()))
     saved = f"the {counted(kept, 'round')} up to the best" if kept < rounds else "the model"
+    if kept < rounds and summary["best_metrics"] is summary["start_metrics"]:
+        saved = "the starting model, which no new round beat,"
     echo(f"Saved {saved} to {files.redacted(output)}")

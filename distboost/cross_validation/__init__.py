@@ -1,5 +1,6 @@
 """Cross-validation, with XGBoost's arguments and table."""
 
 from distboost.cross_validation.api import cv
+from distboost.cross_validation.results import CVResult
 
-__all__ = ["cv"]
+__all__ = ["CVResult", "cv"]

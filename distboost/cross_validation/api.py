@@ -10,6 +10,7 @@ import numpy as np
 from distboost.callback.base import CallbackContainer, EvalsLog
 from distboost.cross_validation.folds import FoldSplit, FoldSplitter, in_training_order
 from distboost.cross_validation.models import FoldModel, FoldModels
+from distboost.cross_validation.results import CVResult, check_folds, out_of_fold_predictions
 from distboost.data.dataset import Dataset
 from distboost.data.matrix import DMatrix
 from distboost.distributed.cluster import Cluster
@@ -46,6 +47,8 @@ def cv(
     shuffle: bool = True,
     custom_metric: Callable[..., Any] | None = None,
     workers: Workers | None = None,
+    prediction: bool = False,
+    save_models: bool = False,
     feval: Callable[..., Any] | None = None,
     nrounds: int | None = None,
 ) -> Any:
@@ -56,6 +59,9 @@ def cv(
 
     Rows, or whole queries, are assigned to `nfold` folds by `seed`, unless `folds` gives (training rows, test rows)
     pairs or a scikit-learn splitter. `fpreproc(dtrain, dtest, params)` may change each fold's data and parameters.
+
+    With `prediction` or `save_models`, the result is a `CVResult`. It has that table, and each row's prediction by the
+    fold that did not train on it, or the folds' models.
     """
     named = [("eval_metric", [metrics] if isinstance(metrics, str) else list(metrics))] if metrics else []
     given = [pair for pair in as_pairs(params) if not (named and pair[0] == "eval_metric")] + named
@@ -82,10 +88,15 @@ def cv(
         with parsing_once(Cluster(chosen)):
             loader = _FoldLoader(arguments, chosen, stack)
             models = [loader.load(split, fpreproc, given) for split in splitter.splits(dtrain, loader.dataset)]
-        table = _boost(FoldModels(models), arguments)
+        if prediction:
+            check_folds(models)
+        table: Any = _boost(FoldModels(models), arguments)
+        predictions = out_of_fold_predictions(models, loader.dataset.rows) if prediction else None
     if as_pandas and importlib.util.find_spec("pandas"):
-        return importlib.import_module("pandas").DataFrame(table)
-    return table
+        table = importlib.import_module("pandas").DataFrame(table)
+    if not (prediction or save_models):
+        return table
+    return CVResult(table, predictions, [fold.bst for fold in models] if save_models else None)
 
 
 class _FoldLoader:
@@ -111,7 +122,8 @@ class _FoldLoader:
             params = Params.parse({"eval_metric": params.eval_metric, **dict(as_pairs(changed))})
             use_masks &= _content_keys(train, test) == before
         if not use_masks:
-            return FoldModel(self._run(params, train, [(train, "train"), (test, "test")]), [train, test].__getitem__)
+            run = self._run(params, train, [(train, "train"), (test, "test")])
+            return FoldModel(run, [train, test].__getitem__, _row_numbers(split[1]))
         run = self._run(
             params, self._arguments.data, fold=Fold(*(in_training_order(each, self.dataset) for each in split))
         )
@@ -119,13 +131,17 @@ class _FoldLoader:
         return FoldModel(run, lambda side: self._slice(np.unpackbits(packed[side]).view(np.bool_)))
 
     def _slice(self, rows: np.ndarray) -> DMatrix:
-        return self._arguments.data.slice(np.flatnonzero(rows) if rows.dtype == np.bool_ else rows, allow_groups=True)
+        return self._arguments.data.slice(_row_numbers(rows), allow_groups=True)
 
     def _run(self, params: Params, *data: Any, fold: Fold | None = None) -> Run:
         custom = self._arguments.objective is not None
         run = self._stack.enter_context(Run(self._workers, params, *data, custom_objective=custom, fold=fold))
         run.last_round = self._arguments.rounds
         return run
+
+
+def _row_numbers(rows: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
 
 
 def _content_keys(train: DMatrix, test: DMatrix) -> tuple[object, ...]:
@@ -138,11 +154,15 @@ def _boost(models: FoldModels, arguments: TrainingArguments) -> dict[str, list[f
     for epoch in range(arguments.rounds):
         if callbacks.before_iteration(models, epoch):
             break
-        if callbacks.after_iteration(models, epoch, models.boost(arguments.objective, arguments.metric)):
+        stops = callbacks.after_iteration(models, epoch, models.boost(arguments.objective, arguments.metric))
+        models.note_best_round()
+        if stops:
             break
     callbacks.after_training(models)
     stopped_early = callbacks.stopped_by is not None and models.attr("best_iteration") is not None
     rounds = models.best_iteration + 1 if stopped_early else None
+    if rounds is not None:
+        models.end_at(rounds)
     return _table(callbacks.log, models.cvfolds[0].run.model.params, rounds)
 
 

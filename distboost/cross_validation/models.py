@@ -19,9 +19,11 @@ from distboost.params import GivenParams
 class FoldModel:
     """One fold, under XGBoost's names. Its matrices are made only if they are asked for."""
 
-    def __init__(self, run: Run, matrix: Callable[[int], DMatrix]) -> None:
-        self.run = run
+    def __init__(self, run: Run, matrix: Callable[[int], DMatrix], test_rows: np.ndarray | None = None) -> None:
+        """`test_rows` has the input's row for each of a test matrix of its own."""
+        self.run, self.test_rows = run, test_rows
         self.bst = Booster.from_model(run.model)
+        self.best_weights = run.model.mutable_weights
         self._matrix = matrix
 
     @functools.cached_property
@@ -60,6 +62,18 @@ class FoldModels:
     @property
     def best_score(self) -> float:
         return self.cvfolds[0].bst.best_score
+
+    def note_best_round(self) -> None:
+        """Call it after each round's callbacks."""
+        if self.attr("best_iteration") == str(self.num_boosted_rounds() - 1):
+            for fold in self.cvfolds:
+                fold.best_weights = fold.run.model.mutable_weights
+
+    def end_at(self, rounds: int) -> None:
+        """Go back to the best round."""
+        for fold in self.cvfolds:
+            fold.run.end_with(fold.run.model.as_it_was(rounds, fold.best_weights))
+            fold.bst = Booster.from_model(fold.run.model)
 
     def boost(
         self, objective: Callable[..., Any] | None, metric: Callable[..., Any] | None

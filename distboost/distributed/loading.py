@@ -260,6 +260,13 @@ class RowSet:
         firsts = np.cumsum([0, *map(np.count_nonzero, masks)]).tolist()
         return [RowSubset(dataset, first, mask) for first, mask in zip(firsts, masks, strict=False)]
 
+    def input_rows(self) -> np.ndarray:
+        """Their numbers in the matrix. They are out of order if queries were regrouped."""
+        dataset = self.cached.dataset
+        order = None if dataset.queries is None else dataset.queries.order
+        numbers = np.arange(dataset.rows) if order is None else order
+        return numbers if self.mask is None else numbers[self.mask]
+
     def locate(self, row: int) -> str:
         return self.cached.dataset.locate(row if self.mask is None else int(np.flatnonzero(self.mask)[row]))
 

@@ -188,11 +188,31 @@ class ShardedRows:
     def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
         return self.cluster.map(self.ref, _on_scored_rows, self.subset, function, args)
 
+    def gather_margins(self) -> np.ndarray:
+        return np.concatenate(self.map(margins_of), axis=1)
+
     def exchange(self, send: Callable[..., list[Any]], receive: Callable[..., Result], *args: Any) -> list[Result]:
         cluster, placement = self.cluster, self.cluster.placement.shards
         return cluster.in_shard_order(
             cluster.map_workers(self.ref, _all_to_all, placement, self.subset, send, receive, args)
         )
+
+
+class ConstantRows:
+    """A shard's part of one set, with the margins that a model has before its first round. It is `HasScoredRows`."""
+
+    def __init__(self, shard: Shard, subset: int, start: np.ndarray) -> None:
+        rows = shard.fetch_scored(subset)
+        margins = np.empty_like(rows.margins)
+        margins[:] = rows.targets.start_margins(start)
+        self._rows = replace(rows, margins=margins, scratch={})
+
+    def fetch_scored(self, subset: int) -> ScoredRows:
+        return self._rows
+
+
+def margins_of(part: ScoredRows) -> np.ndarray:
+    return part.margins
 
 
 def _on_scored_rows(

@@ -12,7 +12,7 @@ from distboost.data.batch import Targets, on_host
 from distboost.data.distributed_rows import ScoredRows
 from distboost.data.matrix import DMatrix
 from distboost.distributed.loading import RowSet
-from distboost.distributed.shard import ShardedRows
+from distboost.distributed.shard import ShardedRows, margins_of
 from distboost.errors import DataError
 from distboost.numerics.exact_sums import exact_sum, to_float
 from distboost.objectives.base import Objective
@@ -78,7 +78,7 @@ class CustomFunctions:
         cluster, shards = self._data.cluster, self._data.ref
         if isinstance(function, _RunsOnWorkers):
             return cluster.map(shards, fill_gradients, _fill_row_wise, function.function)
-        parts = self._data.map(_margins)
+        parts = self._data.map(margins_of)
         margins = np.concatenate(parts, axis=1)
         if isinstance(function, GivenGradients):
             pairs = _as_pairs(function, *margins.shape)[:, slice(None) if self._order is None else self._order]
@@ -95,7 +95,7 @@ class CustomFunctions:
             parts = [part for part in self._data.map(_sum_row_wise, function.function, link) if part is not None]
             total, weight = map(to_float, np.sum([sums for _, sums in parts], axis=0))
             return [(parts[0][0], total / weight if weight else np.nan)]
-        results = function(_predictions(np.concatenate(self._data.map(_margins), axis=1), link), self._matrix)
+        results = function(_predictions(self._data.gather_margins(), link), self._matrix)
         try:
             return [(str(name), float(value)) for name, value in (results if isinstance(results, list) else [results])]
         except (TypeError, ValueError):
@@ -119,10 +119,6 @@ class CustomFunctions:
             )
         matrix = self._rows.matrix.as_trained(self._rows.cached.dataset.schema)
         return matrix if self._rows.mask is None else matrix.slice(np.flatnonzero(self._rows.mask), allow_groups=True)
-
-
-def _margins(part: ScoredRows) -> np.ndarray:
-    return part.margins
 
 
 def _by_row(values: np.ndarray) -> np.ndarray:

@@ -19,11 +19,12 @@ from distboost.distributed.elasticity import Elasticity
 from distboost.distributed.loading import DatasetCache, Fold, RowSet, RunShards
 from distboost.distributed.parsing import parsing_once
 from distboost.distributed.placement import Event
-from distboost.distributed.shard import Shard, ShardedRows
+from distboost.distributed.shard import ConstantRows, Shard, ShardedRows
 from distboost.engine import checks
 from distboost.engine.custom import CustomFunctions, GivenGradients
 from distboost.engine.default_objective import has_binary_label, with_binary_label, with_classes
 from distboost.errors import ParameterError
+from distboost.metrics.base import evaluate_all
 from distboost.metrics.registry import make_metric
 from distboost.model.model import Model
 from distboost.objectives.registry import make_objective, resolve_params
@@ -92,6 +93,11 @@ class Run:
         return self._rows[0].rows
 
     @property
+    def evaluated_rows(self) -> int:
+        """Those of the last set."""
+        return self._rows[self._evaluated[-1][1]].rows
+
+    @property
     def backend(self) -> str:
         return self._cluster.workers.backend
 
@@ -125,6 +131,38 @@ class Run:
         if not self._evaluated:
             return []
         return self._timed("evaluate", self._cluster.attempt, self._evaluate, custom_metric)
+
+    def evaluate_constant(self) -> tuple[str, str, float] | None:
+        """The last (set, metric, value) for the base score alone, if that means anything."""
+        if not (self._evaluated and self._metrics):
+            return None
+        (name, index), metric = self._evaluated[-1], self._metrics[-1]
+        # Queries' ties are ranked in the order of the rows, which is often that of their labels.
+        if metric.ranks_rows or self._sets[index].cached.dataset.margin_columns:
+            return None
+
+        def evaluate() -> float:
+            self._prepare()
+            rows = self._cluster.create(self._shards, ConstantRows, index, self.model.start_margins())
+            (value,) = evaluate_all([metric], replace(self._rows[index], ref=rows))
+            self._cluster.delete(self._shards, ConstantRows)
+            return value
+
+        return name, metric.name, self._timed("evaluate", self._cluster.attempt, evaluate)
+
+    def end_with(self, model: Model) -> None:
+        """Put an earlier state of the model in its place, for `margins`."""
+        self.model, self._generation = model, -1
+
+    def margins(self) -> tuple[np.ndarray, np.ndarray]:
+        """The last set's rows as numbers in its matrix, and the model's float64[outputs, rows] for them."""
+        index = self._evaluated[-1][1]
+
+        def gather() -> np.ndarray:
+            self._prepare()
+            return self._rows[index].gather_margins()
+
+        return self._sets[index].input_rows(), self._cluster.attempt(gather)
 
     def close(self) -> None:
         with self._cluster.workers.lock:

@@ -19,6 +19,7 @@ class Metric(ABC):
 
     stem: ClassVar[str]  # the name up to any "@" or closing "-"
     maximize: ClassVar[bool] = False
+    ranks_rows: ClassVar[bool] = False  # whether rows of equal score count in their given order
     multiclass: ClassVar[bool | None] = False  # whether it is for the multi:* objectives; None if for any
     label_rule: str = "finite"  # completes "labels must be ..."
 

@@ -26,7 +26,7 @@ from distboost.objectives.weighted_sums import ratios
 
 
 class _RankingMetric(Metric):
-    maximize = True
+    maximize = ranks_rows = True
 
     def configure(self, suffix: str) -> None:
         self.if_nothing_relevant = 0.0 if suffix.endswith("-") else 1.0

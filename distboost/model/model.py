@@ -50,6 +50,11 @@ class Model:
     def has_one_base_score(self) -> bool:
         return bool((self.base_score == self.base_score[0]).all())
 
+    @property
+    def mutable_weights(self) -> np.ndarray | None:
+        """DART's tree weights or the linear coefficients: later rounds change them, so slicing cannot restore them."""
+        return self.linear_weights if self.is_linear else self.tree_weights
+
     def coefficients(self) -> np.ndarray:
         """`linear_weights`, which are zeros before the first round."""
         if self.linear_weights is None:
@@ -118,6 +123,16 @@ class Model:
                 key: text for key, text in self.user_attributes().items() if key not in ("best_iteration", "best_score")
             },
         )
+
+    def as_it_was(self, rounds: int, weights: np.ndarray | None) -> "Model":
+        """After so many rounds, when these were its `mutable_weights`."""
+        model = self.select_rounds(range(rounds))
+        model.attributes = self.user_attributes()
+        if weights is not None and self.is_linear:
+            model.linear_weights = weights.reshape(-1, self.outputs)
+        else:
+            model.tree_weights = weights
+        return model
 
     def user_attributes(self) -> dict[str, str]:
         return {key: text for key, text in self.attributes.items() if not key.startswith(OWN_PREFIX)}

@@ -58,6 +58,13 @@ class Scorer:
             kept + [values for _, values in predicted], carried.column_names + [name for name, _ in predicted]
         )
 
+    def table_of(self, values: np.ndarray) -> pa.Table:
+        """From what `Booster.predict` returns, with no NaN. The columns are named as in other tables."""
+        model, numbers = self.model, values.reshape(len(values), -1)
+        if self._is_class() and is_multiclass(model):
+            numbers = numbers == np.arange(model.outputs)
+        return pa.table(dict(self._columns(numbers)))
+
     def _predict(self, batch: Batch) -> np.ndarray:
         """[rows, columns]. For classes, these are the probabilities."""
         kind = "probability" if self._is_class() else self.kind

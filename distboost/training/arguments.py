@@ -79,6 +79,8 @@ class TrainingArguments:
         for callback in self.callbacks:
             if isinstance(callback, EarlyStopping):
                 callback.monitored_set(sets)
+                if callback.include_start and self.metric is not None:
+                    raise ParameterError("include_start compares built-in metrics, so it takes no custom_metric.")
 
 
 def one_of(**aliases: Any) -> Any:

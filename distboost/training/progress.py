@@ -8,15 +8,13 @@ from abc import abstractmethod
 from contextlib import AbstractContextManager, ExitStack
 from typing import IO, Any, Self
 
-from distboost.callback.base import EvalsLog, TrainingCallback
+from distboost.callback.base import EvalsLog, Scores, TrainingCallback
 from distboost.callback.standard import format_scores
 from distboost.engine.run import Run
 from distboost.storage.files import ignoring_full_disk
 from distboost_actors.ray_metrics import MetricsPublisher
 
 _logger = logging.getLogger("distboost")
-
-Scores = dict[str, dict[str, Any]]  # by set and metric
 
 SECONDS_BETWEEN_LINES = 5.0
 _SECONDS_BETWEEN_BARS = 0.1

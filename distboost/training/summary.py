@@ -10,7 +10,8 @@ from typing import Any, TypedDict, cast
 
 import orjson
 
-from distboost.callback.base import EvalsLog
+from distboost.callback.base import EvalsLog, Scores, as_one_round
+from distboost.callback.standard import format_scores
 from distboost.callback.stopping import EarlyStopping, TimeLimit
 from distboost.checkpoint.history import EvalHistory
 from distboost.checkpoint.lock import LockHeldError, LockLostError
@@ -20,7 +21,7 @@ from distboost.errors import ParameterError, counted
 from distboost.metrics.registry import is_maximized
 from distboost.storage import files
 from distboost.training.event_log import EventLog
-from distboost.training.progress import Scores, scores_at
+from distboost.training.progress import scores_at
 
 _logger = logging.getLogger("distboost")
 
@@ -38,6 +39,8 @@ class RunSummary(TypedDict):
     best_score: float | None
     best_metrics: Scores
     metrics: Scores
+    start_metrics: Scores
+    warnings: list[str]
     checkpoint: str | None
     restarts: int
     backend: str | None
@@ -65,7 +68,7 @@ class SummaryWriter(AbstractContextManager):
         target.update(dict.fromkeys(RunSummary.__annotations__))
         self._summary = cast(RunSummary, target)
         self._summary.update({"stopped": "running", "best_metrics": {}, "metrics": {}, "restarts": 0, "seconds": {}})
-        self._summary.update({"workers": [], "events": []})
+        self._summary.update({"workers": [], "events": [], "start_metrics": {}, "warnings": []})
 
     def open(self) -> None:
         """Call this after locking `save_name`, since another job that holds the lock may be using the same files."""
@@ -76,7 +79,9 @@ class SummaryWriter(AbstractContextManager):
         except OSError as error:
             raise ParameterError(f"Cannot write the run's summary or log: {error}") from None
 
-    def record_start(self, run: Run, last_round: int, *, resumed: bool) -> None:
+    def record_start(self, run: Run, last_round: int, scores: Scores, *, resumed: bool) -> None:
+        """`scores` are those of `xgb_model`."""
+        self._summary["start_metrics"] = scores
         self._summary["resumed_from"] = run.model.rounds if resumed else None
         self._summary.update({"backend": run.backend, "workers": _describe_workers(run)})
         features, workers = run.model.schema.feature_count, len(run.members)
@@ -84,11 +89,20 @@ class SummaryWriter(AbstractContextManager):
         megabytes = f"{math.ceil(run.estimated_bytes / 1e6):,}"
         _logger.info("Training on %s, in about %s MB if all is in memory.", size, megabytes)
         _logger.info("The backend is %s, with %s.", run.backend, _describe_nodes(run))
+        if scores:
+            _logger.info("The model to continue has %s.", ", ".join(format_scores(as_one_round(scores), 0)))
         if self.event_log:
             fields = {"rows": run.rows, "features": features, "workers": workers, "bytes": run.estimated_bytes}
             nodes = {"backend": run.backend, "nodes": self._summary["workers"]}
             rounds = {"round": run.model.rounds, "last_round": last_round, "seconds": dict(run.seconds)}
-            self.event_log.write("start", fields | nodes | rounds | {"params": run.model.params.stored()})
+            self.event_log.write(
+                "start", fields | nodes | rounds | {"params": run.model.params.stored(), "start_metrics": scores}
+            )
+
+    def warn(self, line: str | None) -> None:
+        if line:
+            self._summary["warnings"].append(line)
+            _logger.warning("%s", line)
 
     def record_end(
         self, run: Run, history: EvalHistory, stopped_by: object, saver: CheckpointSaver | None, rounds: int
@@ -104,7 +118,7 @@ class SummaryWriter(AbstractContextManager):
         if best := _best_epoch(log, run.model.attributes, history.first_round):
             epoch, summary["best_score"] = best
             summary["best_iteration"] = history.first_round + epoch
-            summary["best_metrics"] = scores_at(log, epoch)
+            summary["best_metrics"] = scores_at(log, epoch) if epoch >= 0 else summary["start_metrics"]
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.close(error)
@@ -180,13 +194,13 @@ def _stop_reason(stopped_by: object, has_all_rounds: bool) -> str:
 
 
 def _best_epoch(log: EvalsLog, attributes: dict[str, str], first_round: int) -> tuple[int, float] | None:
-    """The epoch and score that early stopping chose or, without it, would choose."""
+    """The epoch and score that early stopping chose or, without it, would choose. -1 is the model to continue."""
     if not log:
         return None
     metric, values = list(list(log.values())[-1].items())[-1]
     if "best_iteration" in attributes and "best_score" in attributes:
         epoch = int(attributes["best_iteration"]) - first_round
-        if 0 <= epoch < len(values):
+        if -1 <= epoch < len(values):
             return epoch, float(attributes["best_score"])
     choose = max if is_maximized(metric) else min
     numbers = [(epoch, value) for epoch, value in enumerate(values) if not math.isnan(value)]

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from distboost.booster import Booster
-from distboost.callback.base import CallbackContainer, EvalsLog
+from distboost.callback.base import CallbackContainer, EvalsLog, Scores
 from distboost.callback.stopping import TimeLimit
 from distboost.checkpoint.history import EvalHistory
 from distboost.checkpoint.manager import CheckpointManager
@@ -24,9 +24,10 @@ from distboost.model import format as model_format
 from distboost.model.model import Model
 from distboost.storage import files
 from distboost.storage.outputs import exit_on_sigterm, save_to_fallback
+from distboost.training import diagnostics
 from distboost.training.arguments import TrainingArguments
 from distboost.training.event_log import RoundLogger
-from distboost.training.progress import Console, ProgressBar, ProgressLines, RayMetrics
+from distboost.training.progress import Console, ProgressBar, ProgressLines, RayMetrics, scores_at
 from distboost.training.summary import SummaryWriter
 from distboost.workers import or_local_threads
 
@@ -69,6 +70,7 @@ class Trainer:
                         break
                 if self._saver:
                     self._saver.save_now()
+                self._diagnose()
         self._history.store(self._run.model)
         return self._callbacks.after_training(self._booster)
 
@@ -139,9 +141,12 @@ class Trainer:
         self._callbacks = CallbackContainer([], evals_log)
         stack.push(lambda kind, error, traceback: self._summarize(error))
         last_round = self._run.last_round = self._history.first_round + self._arguments.rounds
-        self._summary.record_start(self._run, last_round, resumed=checkpoint is not None)
+        start_scores = checkpoint.state.start_scores if checkpoint else self._score_base_model()
+        self._summary.record_start(self._run, last_round, start_scores, resumed=checkpoint is not None)
+        names = [name for _, name in self._arguments.evals]
+        self._summary.warn(diagnostics.stopping_on_training_rows(self._run, self._arguments.callbacks, names))
         if self._checkpoints:
-            self._saver = stack.enter_context(self._make_saver(self._checkpoints, checkpoint))
+            self._saver = stack.enter_context(self._make_saver(self._checkpoints, checkpoint, start_scores))
         # The reporters come first, since a callback that stops the run skips the later ones.
         reporters = map(stack.enter_context, self._reporters(last_round))
         self._callbacks.callbacks = [*reporters, *self._training_callbacks()]
@@ -153,6 +158,24 @@ class Trainer:
         if checkpoint:
             model.params = params  # what `before_training` sets applies to the first round, not to a resumed one
             self._callbacks.set_states(checkpoint.state.callbacks)
+        elif start_scores:
+            self._callbacks.note_start(self._booster, start_scores)
+
+    def _score_base_model(self) -> Scores:
+        """A custom metric is left out, since it may count on one call a round."""
+        scores: Scores = {}
+        for name, metric, value in self._run.evaluate() if self._run.model.rounds else ():
+            scores.setdefault(name, {})[metric] = value
+        return scores
+
+    def _diagnose(self) -> None:
+        model, history = self._run.model, self._history
+        if not history.epochs:
+            return
+        epoch = int(model.attributes.get("best_iteration", model.rounds - 1)) - history.first_round
+        if 0 <= epoch < history.epochs and self._arguments.metric is None:  # a custom metric may take a built-in name
+            self._summary.warn(diagnostics.no_better_than_constant(self._run, scores_at(history.evals_log(), epoch)))
+        self._summary.warn(diagnostics.dominant_feature(model))
 
     def _reporters(self, last_round: int) -> list[Any]:
         reporters: list[Any] = [RayMetrics(self._run)]
@@ -175,12 +198,13 @@ class Trainer:
             callbacks.insert(0, SaveBarrier(self._saver))
         return [*callbacks, self._saver]
 
-    def _make_saver(self, checkpoints: CheckpointManager, checkpoint: Checkpoint | None) -> CheckpointSaver:
+    def _make_saver(
+        self, checkpoints: CheckpointManager, checkpoint: Checkpoint | None, scores: Scores
+    ) -> CheckpointSaver:
         run = self._run
         config = checkpoint.state.config if checkpoint else self._arguments.run_config(run.model.schema)
-        state = RunState(
-            config, self._history.first_round, run.rows, run.fingerprint, {}, _table_versions(self._arguments)
-        )
+        versions = _table_versions(self._arguments)
+        state = RunState(config, self._history.first_round, run.rows, run.fingerprint, {}, versions, scores)
 
         def snapshot() -> Model:
             model = run.model.copy()

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pyarrow as pa
 import pytest
-from pyarrow import csv
+from pyarrow import csv, parquet
 
 import distboost as db
 from distboost.cli import main, predict
@@ -132,3 +132,18 @@ def test_report_writes_one_page(run, refused, model, folder):
     assert page == (folder / "model.json.html").read_text()
     assert all(part in page for part in ("<polyline", "town", "binary:logistic", "First tree"))
     assert "is an input" in refused("report model.json --output model.json")
+
+
+@pytest.mark.parametrize("label", ["y --drop answer", "answer --drop y", "size", "size -p objective=multi:softmax"])
+def test_cv_writes_what_each_folds_model_predicts_for_its_rows(run, label):
+    run(f"cv train.csv --label {label} --rounds 3 --no-shuffle --prediction out.parquet --save-models folds")
+    written = parquet.read_table("out.parquet")
+    for fold in range(3):
+        run(f"predict folds/fold-{fold}.ubj train.csv --output whole.parquet")
+        assert written.slice(200 * fold, 200).equals(parquet.read_table("whole.parquet").slice(200 * fold, 200))
+
+
+def test_cv_checks_its_outputs_first(refused):
+    assert "would overwrite" in refused("cv train.csv --label y --prediction train.csv")
+    assert "must end in" in refused("cv train.csv --label y --prediction out.txt")
+    assert "Cannot write --save-models" in refused("cv train.csv --label y --save-models test.csv")

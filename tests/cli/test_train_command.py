@@ -224,3 +224,12 @@ def test_an_interrupt_while_the_model_is_saved_is_in_the_summary(folder, monkeyp
     monkeypatch.setattr(db.Booster, "save_model", lambda *_: sys.exit(143))
     CliRunner().invoke(main, f"{TO_MODEL} --rounds 2 --summary summary.json")
     assert json.loads((folder / "summary.json").read_text())["stopped"] == "interrupted"
+
+
+def test_early_stopping_keeps_a_starting_model_that_no_round_beats(run):
+    line = "train train.csv --label y --drop answer --eval valid=test.csv --early-stopping-rounds 3"
+    run(f"{line} --output start.ubj")
+    result = run(f"{line} --xgb-model start.ubj --output next.ubj -p eta=3")
+    assert "The model to continue has valid-rmse:" in result.stderr
+    assert "Saved the starting model, which no new round beat, to next.ubj" in result.stdout
+    assert db.Booster(model_file="next.ubj").get_dump() == db.Booster(model_file="start.ubj").get_dump()
