@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from distboost.callback.base import Scores
 from distboost.callback.stopping import EarlyStopping
 from distboost.engine.run import Run
 from distboost.metrics.registry import is_maximized
-from distboost.model.importance import importances
 from distboost.model.model import Model
 
 _NEARLY_ALL = 0.95
@@ -43,11 +44,14 @@ def no_better_than_constant(run: Run, scores: Scores) -> str | None:
 
 
 def dominant_feature(model: Model) -> str | None:
-    trees = model.trees
+    trees = [tree for tree in model.trees if tree.has_statistics]
     if model.schema.feature_count < _LEAST_FEATURES or sum(len(tree.left) // 2 for tree in trees) < _LEAST_SPLITS:
         return None
-    gains = importances(model, "total_gain") if all(tree.has_statistics for tree in trees) else {}
-    if not (total := sum(gains.values())) > 0 or (share := max(gains.values()) / total) < _NEARLY_ALL:
+    left, feature, gain = (
+        np.concatenate([getattr(tree, name) for tree in trees]) for name in ("left", "feature", "gain")
+    )
+    gains = np.bincount(feature[left >= 0], gain[left >= 0])
+    if not gains.sum() > 0 or (share := gains.max() / gains.sum()) < _NEARLY_ALL:
         return None
-    name = max(gains, key=gains.__getitem__)
+    name = model.feature_name(int(gains.argmax()))
     return f"The feature {name!r} has {share:.1%} of the model's gain. Check that it does not give away the label."
