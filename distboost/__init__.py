@@ -1,6 +1,7 @@
 """Distributed gradient boosting on Ray, with XGBoost's parameters and model files."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from distboost.errors import CheckpointError, ClusterError, DataError, DistboostError, ModelError, ParameterError
@@ -22,6 +23,7 @@ _MODULES = {
     "workers": ["Workers"],
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
+_TRAINING_MODULES = ("training", "cross_validation", "sklearn")
 
 __all__ = [
     "Booster",
@@ -54,6 +56,10 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"distboost.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'distboost' has no attribute {name!r}")
+    if _MODULE_OF[name] in _TRAINING_MODULES and "distboost.training" not in sys.modules:
+        from distboost.compiler.helper import start_helper_if_cold
+
+        start_helper_if_cold()  # in a first run, a second core compiles while this one is still importing
     return getattr(importlib.import_module(f"distboost.{_MODULE_OF[name]}"), name)
 
 

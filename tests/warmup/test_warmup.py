@@ -86,3 +86,10 @@ def test_other_jobs_compile_nothing_after_a_warm_up(warm_cache, tmp_path):
     result = python("-m", "tests.warmup.other_jobs", cache=warm_cache, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert compiled(warm_cache) - before == set()
+
+
+@pytest.mark.skipif(usable_cores() < 2, reason="One core gets no helper.")
+@pytest.mark.parametrize(("name", "helpers"), [("train", 1), ("Booster", 0)])
+def test_the_helper_starts_when_a_program_first_asks_for_training(tmp_path, name, helpers):
+    python("-c", f"from distboost import {name}", cache=tmp_path, check=True)
+    assert len(list(tmp_path.rglob("helper.lock"))) == helpers

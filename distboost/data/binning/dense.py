@@ -15,6 +15,8 @@ from distboost.numerics.simd import LANES, count_at_most, transpose_block
 # Rows that are binned together, from row-major and from column-major values. Both fit in the first-level cache.
 _TILE_ROWS, _RUN_ROWS = 256, 1024
 _LEAST_VECTOR_ROWS = 32
+# The edges that so many comparisons with a vector can search. A power in a kernel would be slow to compile.
+_TWO_STEPS, _THREE_STEPS = LANES**2, LANES**3
 
 
 class _Scratch(NamedTuple):
@@ -192,16 +194,16 @@ def _search(tables: SearchTables, feature: int, values: np.ndarray, ranks: np.nd
     """Leave the bins of `values` in `ranks`, and return the largest. With a loop for each step, loads overlap."""
     start = tables.starts[feature]
     bins = np.int32(tables.starts[feature + 1] - start)
-    step = 1 if bins <= LANES else LANES if bins <= LANES**2 else LANES**2  # the edges that a rank may be short of
+    step = 1 if bins <= LANES else LANES if bins <= _TWO_STEPS else _TWO_STEPS  # edges that a rank may be short of
     if tables.categorical[feature]:
         step = 1
         for i in range(height):
             ranks[i] = category_rank(bins, values[i])  # type: ignore[arg-type]
-    elif bins > LANES**3:
+    elif bins > _THREE_STEPS:
         for i in range(height):
             ranks[i] = coarse_rank(tables, feature, values[i])
         step = LANES
-    elif height < _LEAST_VECTOR_ROWS and bins <= LANES**2:
+    elif height < _LEAST_VECTOR_ROWS and bins <= _TWO_STEPS:
         step *= LANES
         for i in range(height):
             ranks[i] = 0
