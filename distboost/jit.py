@@ -24,7 +24,7 @@ from numba.core.typing.templates import AbstractTemplate as AbstractTemplate
 from numba.core.typing.templates import infer_global as infer_global
 
 from distboost.compiler import ahead, cache
-from distboost.compiler.inference import INLINED, LINKED
+from distboost.compiler.inference import INLINED, INTERLEAVED, LINKED
 from distboost.compiler.lowering import Link
 from distboost.compiler.machine_code import (
     HOST,
@@ -116,6 +116,12 @@ def formula(function: Function) -> Function:
 def device_function(function: Function) -> Function:
     """Like `formula`, for a function too long to inline everywhere."""
     INLINED[function] = False
+    return function
+
+
+def interleaved(function: Function) -> Function:
+    """Make a function's loops take four vectors a turn. A long chain, as in `exp`, otherwise leaves the CPU waiting."""
+    INTERLEAVED.add(function)
     return function
 
 

@@ -13,6 +13,7 @@ from numba.extending import models, register_model
 
 # The functions that kernels may call, and whether each is always inlined.
 INLINED: dict[Callable[..., Any], bool] = {}
+INTERLEAVED: set[Callable[..., Any]] = set()
 # The kernels that others call without containing them, and the types of their results.
 LINKED: dict[Callable[..., Any], Any] = {}
 

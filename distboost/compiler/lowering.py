@@ -22,6 +22,7 @@ from numba.np.arrayobj import load_item, store_item
 from distboost.compiler import indexing, values
 from distboost.compiler.inference import (
     INLINED,
+    INTERLEAVED,
     LINKED,
     infer_types,
     is_min_or_max,
@@ -99,6 +100,7 @@ class _Lowering(lowering.Lower):
         self.function = llvm.Function(self.module, llvm.FunctionType(OK.type, pointers), name)
         self.function.linkage = "linkonce_odr"
         self.function.args[0].add_attribute("noalias")
+        self._is_interleaved = function in INTERLEAVED
         if INLINED[function]:
             self.function.attributes.add("alwaysinline")
         self.builder = llvm.IRBuilder(self.function.append_basic_block())
@@ -196,9 +198,12 @@ class _Lowering(lowering.Lower):
     @functools.cached_property
     def _loop_options(self) -> Any:
         """Unrolling loops of unknown length would be a quarter of LLVM's work, and makes no benchmark faster."""
-        option = self.module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+        wanted: list[list[Any]] = [["llvm.loop.unroll.runtime.disable"]]
+        if self._is_interleaved:
+            wanted.append(["llvm.loop.interleave.count", llvm.IntType(32)(4)])
+        nodes = list(map(self.module.add_metadata, wanted))
         options = llvm.MDValue(self.module, [], name=str(len(self.module.metadata)))
-        options.operands = options, option  # LLVM wants it to begin with itself
+        options.operands = options, *nodes  # LLVM wants it to begin with itself
         return options
 
     def _lower_statement(self, statement: Any) -> None:

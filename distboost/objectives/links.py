@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distboost.errors import ParameterError
-from distboost.jit import formula, kernel, kernel_factory
+from distboost.jit import formula, interleaved, kernel, kernel_factory
 from distboost.numerics.elementary import exp, log, sigmoid
 
 EPSILON = 1e-6
@@ -57,4 +57,4 @@ def link_kernel(link: Callable[[float], float]) -> Callable[..., None]:
             for row in range(len(score)):
                 score[row] = link(margin[row])
 
-    return kernel(apply)
+    return kernel(interleaved(apply))

@@ -7,7 +7,7 @@ import numpy as np
 
 from distboost.data.batch import Targets
 from distboost.data.distributed_rows import DistributedRows, ScoredRows
-from distboost.jit import kernel, kernel_factory
+from distboost.jit import interleaved, kernel, kernel_factory
 from distboost.objectives.base import Formula, LabelColumns, Objective, label_at, labels_of
 from distboost.objectives.intercept import label_means, newton_step
 
@@ -69,4 +69,4 @@ def _gradient_kernel(derivatives: Callable[..., tuple[float, float]]) -> Callabl
             pairs.flat[2 * row] = gradient * factor
             pairs.flat[2 * row + 1] = hessian * factor
 
-    return kernel(fill)
+    return kernel(interleaved(fill))

@@ -6,7 +6,7 @@ import numpy as np
 
 from distboost.data.distributed_rows import DistributedRows, ScoredRows
 from distboost.errors import ParameterError
-from distboost.jit import formula, kernel
+from distboost.jit import formula, interleaved, kernel
 from distboost.numerics.elementary import exp, log
 from distboost.numerics.exact_sums import exact_sum, to_float
 from distboost.objectives.base import Objective, labels_of
@@ -67,6 +67,7 @@ def _one_hot(label: np.ndarray, classes: int) -> Any:
 
 
 @kernel
+@interleaved
 def _exponentiate(margins: np.ndarray, start: int, count: int, tile: np.ndarray) -> None:
     """Leave `exp(margin - largest)` in a row of `tile` for each class, and one over their total in the last row."""
     largest, total = tile[len(margins)], tile[len(margins) + 1]

@@ -15,6 +15,7 @@ from distboost.jit import cgutils
 from distboost.numerics.conversions import emit_integers
 from distboost.numerics.llvm import INT32, INT64, broadcast, call_vector, intrinsic, shuffle, vector_pointer
 from distboost.numerics.simd import LANES, SUM_LANES, SUMS
+from distboost.tree.fixed_point import BOTH_HALVES, KEPT_SUM
 
 # Each has the gradient and the hessian of eight rows in turn.
 _FLOATS, _REALS, _HALVES, _PAIRS = (
@@ -130,8 +131,8 @@ def gather_packed(_: Any, rows: Any, count: Any, gradients: Any, scales: Any, wo
 
 
 @intrinsic
-def unpack(_: Any, words: Any, count: Any, pairs: Any) -> Any:
-    """Add `count` packed sums to as many pairs, and clear them."""
+def unpack(_: Any, words: Any, count: Any, pairs: Any, is_final: Any) -> Any:
+    """Move `count` packed sums to as many pairs. Unless `is_final`, those that have room for another run may stay."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         whole = builder.and_(args[1], INT64(-SUM_LANES))
@@ -141,9 +142,15 @@ def unpack(_: Any, words: Any, count: Any, pairs: Any) -> Any:
                 source = _at(builder, args[0], INT64, first, packed)
                 target = _at(builder, args[2], INT64, builder.add(first, first), wide)
                 sums = builder.load(source, align=8)
-                halves = builder.bitcast(builder.add(sums, _borrowed(builder, sums)), ir.VectorType(INT32, 2 * lanes))
-                fixed = builder.sext(shuffle(builder, halves, halves, _SWAPPED[: 2 * lanes]), wide)
-                builder.store(builder.add(builder.load(target, align=8), fixed), target, align=8)
-                builder.store(packed(None), source, align=8)
+                raised = builder.add(sums, packed([KEPT_SUM * BOTH_HALVES] * lanes))
+                excess = builder.and_(raised, packed([~((2 * KEPT_SUM - 1) * BOTH_HALVES)] * lanes))
+                is_large = builder.icmp_signed("!=", call_vector(builder, "vector.reduce.or", INT64, excess), INT64(0))
+                with builder.if_then(builder.or_(args[3], is_large)):
+                    halves = builder.bitcast(
+                        builder.add(sums, _borrowed(builder, sums)), ir.VectorType(INT32, 2 * lanes)
+                    )
+                    fixed = builder.sext(shuffle(builder, halves, halves, _SWAPPED[: 2 * lanes]), wide)
+                    builder.store(builder.add(builder.load(target, align=8), fixed), target, align=8)
+                    builder.store(packed(None), source, align=8)
 
-    return types.void(types.int64, types.int64, types.int64), generate
+    return types.void(types.int64, types.int64, types.int64, types.boolean), generate

@@ -1,6 +1,6 @@
 """Adding a run of rows to the bins of dense columns, in an order that keeps those bins in the first-level cache.
 
-A *panel* is the columns in a cache line's worth of a row, and a *tile* is a panel of a few hundred rows. A tile is
+A *panel* is the columns in a cache line's worth of a row, and a *tile* is a panel of a thousand rows. A tile is
 added in *passes* of a few columns each, during which the next tile is prefetched. So that the passes need not each
 fetch the rows' lines, the tile is first copied, with the words of one pass end to end:
 
@@ -20,6 +20,7 @@ from distboost.tree.row_loops import (
     ADJACENT_BYTES,
     ANY_BYTES,
     ANY_WIDE,
+    BYTE_HALVES,
     BYTE_WORDS,
     COPIED_ROWS,
     PACKED_STRIDE,
@@ -31,10 +32,10 @@ from distboost.tree.row_loops import (
     copy_words,
 )
 
-_PANEL_BYTES, _TILE_ROWS = 64, 512
+_PANEL_BYTES, _TILE_ROWS = 64, 1024
 _LEAST_COPIED_BYTES, _LEAST_COPIED_ROWS = 8, 128  # of a panel's codes, and of a run
 _CACHED_BYTES = 2**20  # the rows of a smaller store stay in the second-level cache
-_BURST_ROWS = 48  # between two bursts of prefetches
+_BURST_ROWS = 96  # between two bursts of prefetches
 _MOST_ADJACENT = PASS_COLUMNS[ADJACENT_BYTES]
 
 # The parts of the memory to work in, in bytes: a pass's tables, the numbers 0, 1, 2..., and the copy. Its parts are a
@@ -133,6 +134,8 @@ def _plan_pass(store: DenseStore, columns: np.ndarray, start: int, size: int, co
     form = ANY_WIDE if is_wide else ADJACENT_BYTES if span == size else ANY_BYTES
     if copied >= 0 and span == size * store.code_bytes == 8:
         form = WIDE_WORDS if is_wide else BYTE_WORDS
+    elif copied >= 0 and span == size == 4:
+        form = BYTE_HALVES
     for i in range(size if form >= ANY_BYTES else 1):
         store_word(work + _CODES + 8 * i, _first_code(store, _offset(store, columns, start + i), copied, work))
     return PassColumns(work + _CODES, work + _BINS, size, store.row_bytes if copied < 0 else 8, form)

@@ -13,7 +13,7 @@ from distboost.distributed.binned_shard import BinnedShard
 from distboost.jit import kernel, signed
 from distboost.numerics.intrinsics import add_to_bin, address, load_pair
 from distboost.numerics.randomness import GOLDEN_RATIO
-from distboost.tree.amounts import gather_pairs
+from distboost.tree.amounts import gather_packed, gather_pairs
 from distboost.tree.fixed_point import GradientScale
 from distboost.tree.occupancy import BIN_BYTES
 from distboost.tree.partition import Partition, set_root_rows
@@ -79,18 +79,22 @@ def sum_duplicates(
 ) -> None:
     """Fill int64[outputs, distinct rows, 2] from the root's rows in `sampled`, and give `distinct` its root.
 
-    `amounts` is int64[AMOUNT_ROWS, 2].
+    `amounts` is int64[3 * AMOUNT_ROWS].
     """
     rows = sampled.order[0, : sampled.ranges[0, 1]]
     for output in range(len(sums)):
         scales, own = (1.0 / scale.units[output, 0], 1.0 / scale.units[output, 1]), sums[output]
+        source, pairs = address(gradients[output]), address(amounts)
         for row in range(np.uint64(len(own))):
             own[row, 0] = own[row, 1] = 0
         for start in range(0, len(rows), AMOUNT_ROWS):
             run = rows[start : start + AMOUNT_ROWS]
-            gather_pairs(address(run), len(run), address(gradients[output]), scales, address(amounts))
+            if scale.packed:  # it rounds more quickly, though only its pairs are used
+                gather_packed(address(run), len(run), source, scales, pairs + BIN_BYTES * AMOUNT_ROWS, pairs)
+            else:
+                gather_pairs(address(run), len(run), source, scales, pairs)
             for i in range(np.uint64(len(run))):
-                add_to_bin(address(own), numbers[run[i]], load_pair(address(amounts) + BIN_BYTES * signed(i)))
+                add_to_bin(address(own), numbers[run[i]], load_pair(pairs + BIN_BYTES * signed(i)))
     set_root_rows(distinct, sums.shape[1])
 
 

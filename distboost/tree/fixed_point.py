@@ -17,12 +17,14 @@ _SUM_BITS = 62
 _LEAST_GAIN = 1e-6
 _PACKED_BITS = 19
 PACKED_RUN = 2 ** (31 - _PACKED_BITS) - 1  # the number of rows whose sum fits half a word
+# A run fills at most seven eighths of it, so a sum within the last eighth need not be unpacked before the next run.
+RUN_ROWS, KEPT_SUM = (PACKED_RUN + 1) // 8 * 7, 2**31 // 8
 # Gradients are packed only if the typical one is within this factor of the largest, so that it keeps nine bits or more.
 # Skewed weights, outliers, rare classes and nearly separated classes all fail this test.
 _PACKED_SPREAD = 2**9
 _PACKED_ROWS = 50_000  # with fewer there is no time to gain
-_LOW_HALF, _BOTH_HALVES = 2**32 - 1, 2**32 + 1
-_MAGNITUDES = (2**31 - 1) * _BOTH_HALVES
+_LOW_HALF, BOTH_HALVES = 2**32 - 1, 2**32 + 1
+_MAGNITUDES = (2**31 - 1) * BOTH_HALVES
 _MEASURED_RUN = 2**22  # rows whose exponents' sum fits half a word
 
 
@@ -111,8 +113,8 @@ def _measure(pairs: np.ndarray, first: int, last: int, measures: np.ndarray) -> 
                 # The bits of magnitudes sort as the magnitudes do, with NaN on top, and integer maxima vectorise.
                 word = words[row] & _MAGNITUDES
                 largest_g, largest_h = max(largest_g, word & _LOW_HALF), max(largest_h, word)
-                exponents += word >> 23 & 0xFF * _BOTH_HALVES
-                counts += signed(np.uint64(word) + np.uint64(_MAGNITUDES)) >> 31 & _BOTH_HALVES
+                exponents += word >> 23 & 0xFF * BOTH_HALVES
+                counts += signed(np.uint64(word) + np.uint64(_MAGNITUDES)) >> 31 & BOTH_HALVES
             for half, largest in enumerate((largest_g, largest_h >> 32)):
                 measures[0, output, half] = max(measures[0, output, half], largest)
                 measures[1, output, half] += exponents >> 32 * half & _LOW_HALF

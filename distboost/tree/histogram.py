@@ -3,8 +3,9 @@
 A node's rows are taken a run at a time. Their gradients are first gathered and rounded to fixed point, as *amounts*,
 and these are then added to the bins of each store in turn.
 
-Where a run makes many updates for each bin, packed amounts are summed in the scratch and then unpacked. Where a node
-makes few, the lines that they reach are marked one by one, and otherwise all are.
+Where a run makes many updates for each bin, packed amounts are summed in the scratch and then unpacked: after the last
+run, or before they could overflow. Where a node makes few updates, the lines that they reach are marked one by one, and
+otherwise all are.
 """
 
 import math
@@ -25,7 +26,7 @@ from distboost.numerics.intrinsics import (
 )
 from distboost.tree.amounts import gather_packed, gather_pairs, unpack
 from distboost.tree.dense_panels import WORK_WORDS, DenseStore, add_panel, dense_store, panel_end
-from distboost.tree.fixed_point import PACKED_RUN
+from distboost.tree.fixed_point import RUN_ROWS
 from distboost.tree.layout import BYTE_STRIDE, HistogramLayout
 from distboost.tree.occupancy import (
     BIN_BYTES,
@@ -52,8 +53,8 @@ _SHORT_ROW_ENTRIES = 10
 _MOST_MARKED_ROWS = 96  # with more, nearly all the lines of a byte column are occupied
 
 # The parts of a thread's scratch: packed sums, a run's amounts as words and as pairs, its rows, and a panel's memory.
-_WORDS, _PAIRS, _ROWS = (_PACKED_BINS + words * (PACKED_RUN + 1) for words in (0, 1, 3))
-_PANEL_WORK = _ROWS + PACKED_RUN + 1
+_WORDS, _PAIRS, _ROWS = (_PACKED_BINS + words * RUN_ROWS for words in (0, 1, 3))
+_PANEL_WORK = _ROWS + RUN_ROWS + AHEAD
 SCRATCH_WORDS = _PANEL_WORK + WORK_WORDS
 
 
@@ -72,6 +73,14 @@ class HistogramPart(NamedTuple):
     first: int
     last: int
     origin: int  # the bin that the histogram's array starts with, a multiple of WORD_BINS
+
+
+class _Packing(NamedTuple):
+    """Where one store's packed sums are."""
+
+    words: int  # an address
+    stay: bool  # whether they have that memory to themselves, from run to run
+    is_final: bool  # whether all must be unpacked after this run
 
 
 @device_function
@@ -108,16 +117,18 @@ def build_histogram(
         own = HistogramPart(max(first, sparse_first), last, origin)
         _add_sparse_columns(bins, bundling, layout.entries, own, pairs, scales, scratch, histogram)
         sparse_bins = 0
-    for start in range(0, len(rows), PACKED_RUN):
-        at, count = address(rows) + 4 * start, min(PACKED_RUN, len(rows) - start)
+    worth = min(len(rows), RUN_ROWS) / _LEAST_PACKED_UPDATES * may_pack  # the bins worth packing, for a row's update
+    packs_bytes = byte_first == byte_last or worth >= BYTE_CODES
+    packs_wide = wide_bins <= min(worth * len(wide_columns), _PACKED_BINS)
+    packs_sparse = sparse_bins <= min(worth * row_entries, _PACKED_BINS)
+    byte_words, wide_words = PACKED_STRIDE * (byte_last - byte_first), wide_bins * packs_wide
+    stay = byte_words + wide_words + sparse_bins * packs_sparse <= _PACKED_BINS
+    for start in range(0, len(rows), RUN_ROWS):
+        at, count = address(rows) + 4 * start, min(RUN_ROWS, len(rows) - start)
         if start + count + AHEAD > len(rows):
             at = _copy_with_padding(at, count, address(scratch) + 8 * _ROWS)
-        worth = count / _LEAST_PACKED_UPDATES * may_pack  # the bins worth packing, for each update of a row
-        packs_bytes = byte_first == byte_last or worth >= BYTE_CODES
-        packs_wide = wide_bins <= min(worth * len(wide_columns), _PACKED_BINS)
-        packs_sparse = sparse_bins <= min(worth * row_entries, _PACKED_BINS)
         words, amounts = address(scratch) + 8 * _WORDS, address(scratch) + 8 * _PAIRS
-        later, later_count = address(rows) + 4 * (start + count), min(PACKED_RUN, len(rows) - start - count)
+        later, later_count = address(rows) + 4 * (start + count), min(RUN_ROWS, len(rows) - start - count)
         packed = Run(at, count, words, True, later, later_count, pairs)
         paired = Run(at, count, amounts, False, later, later_count, pairs)
         needs_pairs = not (packs_bytes and packs_wide and packs_sparse)
@@ -129,16 +140,20 @@ def build_histogram(
             g, h = gather_pairs(at, count, pairs, scales, amounts)
         total_g, total_h = total_g + g, total_h + h
 
+        is_final, work = later_count == 0 or not stay, address(scratch) + 8 * _PANEL_WORK
         if byte_first < byte_last:
+            packing = _Packing(address(scratch), stay, is_final)
             run, columns = packed if packs_bytes else paired, layout.byte_columns[byte_first:byte_last]
-            _add_bytes(run, len(rows), byte_store, columns, BYTE_STRIDE * byte_first - origin, scratch, histogram)
+            _add_bytes(run, len(rows), byte_store, columns, BYTE_STRIDE * byte_first - origin, packing, work, histogram)
         if wide_bins:
+            packing = _Packing(address(scratch) + 8 * byte_words * stay, stay, is_final)
             run = packed if packs_wide else paired
-            _add_wide(run, len(rows), wide_store, wide_columns, offsets[wide_first:], origin, scratch, histogram)
+            _add_wide(run, len(rows), wide_store, wide_columns, offsets[wide_first:], origin, packing, work, histogram)
         if sparse_bins:
+            packing = _Packing(address(scratch) + 8 * (byte_words + wide_words) * stay, stay, is_final)
             run, are_few = packed if packs_sparse else paired, 2 * len(rows) * row_entries < sparse_bins
             _add_sparse(
-                run, are_few, bins.row_starts, bins.row_bins, sparse_first - origin, sparse_bins, scratch, histogram
+                run, are_few, bins.row_starts, bins.row_bins, sparse_first - origin, sparse_bins, packing, histogram
             )
     return total_g, total_h
 
@@ -169,17 +184,20 @@ def _add_bytes(
     store: DenseStore,
     columns: np.ndarray,
     first: int,
-    scratch: np.ndarray,
+    packing: _Packing,
+    work: int,
     histogram: np.ndarray,
 ) -> None:
-    start, work = 0, address(scratch) + 8 * _PANEL_WORK
+    start = 0
     while start < len(columns):
         stop = panel_end(store, columns, start)
-        target = address(scratch) if run.is_packed else address(histogram) + BIN_BYTES * (first + BYTE_STRIDE * start)
-        add_panel(run, store, columns, start, stop, target, 0, work)
+        words = packing.words + 8 * PACKED_STRIDE * start * packing.stay
+        pairs = address(histogram) + BIN_BYTES * (first + BYTE_STRIDE * start)
+        add_panel(run, store, columns, start, stop, words if run.is_packed else pairs, 0, work)
         for i in range(start, stop):
             if run.is_packed:
-                _unpack(scratch, PACKED_STRIDE * (i - start), BYTE_CODES, histogram, first + BYTE_STRIDE * i)
+                own = words + 8 * PACKED_STRIDE * (i - start)
+                _unpack(own, BYTE_CODES, histogram, first + BYTE_STRIDE * i, packing.is_final)
             codes, lines = store.codes + signed(columns[i]), -signed(node_rows > _MOST_MARKED_ROWS)
             for at in range(0, 0 if lines else 4 * run.size, 4):
                 lines |= 1 << (load_byte(codes + load_uint32(run.rows + at) * store.row_bytes) >> 2)
@@ -195,17 +213,18 @@ def _add_wide(
     columns: np.ndarray,
     offsets: np.ndarray,
     origin: int,
-    scratch: np.ndarray,
+    packing: _Packing,
+    work: int,
     histogram: np.ndarray,
 ) -> None:
-    target = address(scratch) - 8 * offsets[0] if run.is_packed else address(histogram) - BIN_BYTES * origin
-    start, work = 0, address(scratch) + 8 * _PANEL_WORK
+    target = packing.words - 8 * offsets[0] if run.is_packed else address(histogram) - BIN_BYTES * origin
+    start = 0
     while start < len(columns):
         stop = panel_end(store, columns, start)
         add_panel(run, store, columns, start, stop, target, address(offsets), work)
         start = stop
     if run.is_packed:
-        _unpack(scratch, 0, offsets[len(columns)] - offsets[0], histogram, offsets[0] - origin)
+        _unpack(packing.words, offsets[len(columns)] - offsets[0], histogram, offsets[0] - origin, packing.is_final)
     for i in range(len(columns)):
         first, last, codes = offsets[i] - origin, offsets[i + 1] - origin, store.codes + 2 * signed(columns[i])
         if 2 * node_rows < last - first:
@@ -223,15 +242,15 @@ def _add_sparse(
     entries: np.ndarray,
     first: int,
     count: int,
-    scratch: np.ndarray,
+    packing: _Packing,
     histogram: np.ndarray,
 ) -> None:
-    target = address(scratch) if run.is_packed else address(histogram) + BIN_BYTES * first
+    target = packing.words if run.is_packed else address(histogram) + BIN_BYTES * first
     mean = len(entries) / len(starts)
     least = int(mean + 1.5 * math.sqrt(mean)) if mean < _SHORT_ROW_ENTRIES else 0
     add_sparse_rows(run, address(starts), address(entries), len(entries), least, target)
     if run.is_packed:
-        _unpack(scratch, 0, count, histogram, first)
+        _unpack(packing.words, count, histogram, first, packing.is_final)
     if are_few:
         for at in range(0, 4 * run.size, 4):
             row = np.uint64(load_uint32(run.rows + at))
@@ -271,6 +290,6 @@ def _add_sparse_columns(
 
 
 @device_function
-def _unpack(scratch: np.ndarray, start: int, count: int, histogram: np.ndarray, first: int) -> None:
+def _unpack(words: int, count: int, histogram: np.ndarray, first: int, is_final: bool) -> None:
     """Move packed sums to the histogram's bins from `first` on."""
-    unpack(address(scratch) + 8 * start, count, address(histogram) + BIN_BYTES * first)
+    unpack(words, count, address(histogram) + BIN_BYTES * first, is_final)

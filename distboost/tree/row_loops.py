@@ -20,9 +20,9 @@ PACKED_STRIDE = BYTE_STRIDE + 4  # a cache line more than the codes, as in a his
 _UNROLLED = 16
 AHEAD = 24  # rows between a prefetch and its use
 COPIED_ROWS = 8
-# The forms of a pass, and the most columns of each. Codes either fill consecutive words, or are found by row number.
-BYTE_WORDS, WIDE_WORDS, ADJACENT_BYTES, ANY_BYTES, ANY_WIDE = range(5)
-PASS_COLUMNS = 8, 4, 16, 8, 4
+# The forms of a pass, and the most columns of each. Codes fill consecutive words or their halves, or are found by row.
+BYTE_WORDS, WIDE_WORDS, BYTE_HALVES, ADJACENT_BYTES, ANY_BYTES, ANY_WIDE = range(6)
+PASS_COLUMNS = 8, 4, 4, 16, 8, 4
 _UINT16, _PAIR = ir.IntType(16), ir.VectorType(INT64, 2)
 
 
@@ -85,7 +85,7 @@ def add_codes(_: Any, run: Any, start: Any, stop: Any, columns: Any) -> Any:
         )
 
         def loop(kind: Any, form: int) -> None:
-            is_word, is_wide = form in (BYTE_WORDS, WIDE_WORDS), form in (WIDE_WORDS, ANY_WIDE)
+            is_word, is_wide = form < ADJACENT_BYTES, form in (WIDE_WORDS, ANY_WIDE)
             code, most = _UINT16 if is_wide else INT8, PASS_COLUMNS[form]
             stride = 0 if is_wide else PACKED_STRIDE if kind is INT64 else BYTE_STRIDE
             # Columns whose codes or bins are evenly spaced share a register.
@@ -98,7 +98,8 @@ def add_codes(_: Any, run: Any, start: Any, stop: Any, columns: Any) -> Any:
                 number = row.index if is_word else _element(builder, run.rows, INT32, row.index)
                 place, end = builder.mul(number, INT64(8) if is_word else columns.step), builder.append_basic_block()
                 if is_word:  # two codes at a time, and all before the first store, leave the most ports to the bins
-                    found = [_element(builder, builder.add(codes[0], place), _UINT16, INT64(i)) for i in range(4)]
+                    at, twos = builder.add(codes[0], place), most if is_wide else most // 2
+                    found = [_element(builder, at, _UINT16, INT64(i)) for i in range(twos)]
                     if not is_wide:
                         found = [builder.and_(builder.lshr(two, INT64(i)), INT64(255)) for two in found for i in (0, 8)]
                 for i in range(most):

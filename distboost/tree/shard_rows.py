@@ -80,7 +80,7 @@ class DistinctRows:
 
     def __init__(self, duplicates: Duplicates, capacity: Capacity) -> None:
         count, self.capacity, self._duplicates = len(duplicates.distinct.byte_rows), capacity, duplicates
-        self._partition, self._amounts = make_partition(count, capacity.nodes), np.zeros((AMOUNT_ROWS, 2), np.int64)
+        self._partition, self._amounts = make_partition(count, capacity.nodes), np.zeros(3 * AMOUNT_ROWS, np.int64)
         self._sums, self._values = (
             np.zeros((capacity.outputs, count, 2), np.int64),
             np.full((capacity.outputs, count), -0.0),

@@ -89,14 +89,16 @@ def best_gain(values, pairs, categorical=False, reg_lambda=1.0, min_child_weight
         ]
         levels = levels[np.argsort(weights)]
 
-    def score(rows):
-        return pairs[rows, 0].sum() ** 2 / (pairs[rows, 1].sum() + reg_lambda)
+    def score(g, h):
+        return g**2 / (h + reg_lambda)
 
-    best = 0.0, None
-    for count in range(1, len(levels) + 1):
-        for left in (np.isin(values, levels[:count]), np.isin(values, levels[:count]) | ~present):
-            if min(pairs[left, 1].sum(), pairs[~left, 1].sum()) >= min_child_weight:
-                gain = score(left) + score(~left) - score(slice(None))
+    best, below = (0.0, None), np.zeros(len(values), bool)
+    for level in levels:
+        below = below | (values == level)
+        for left in (below, below | ~present):
+            sides = left @ pairs, ~left @ pairs
+            if min(sides[0][1], sides[1][1]) >= min_child_weight:
+                gain = score(*sides[0]) + score(*sides[1]) - score(*sum(sides))
                 best = (gain, left) if gain > best[0] else best
     return best
 

@@ -4,7 +4,7 @@ import pytest
 from distboost.jit import kernel
 from distboost.numerics.intrinsics import address
 from distboost.tree.amounts import gather_packed, gather_pairs, unpack
-from distboost.tree.fixed_point import fixed_gradient, fixed_hessian
+from distboost.tree.fixed_point import KEPT_SUM, fixed_gradient, fixed_hessian
 from tests.guards import guarded
 
 pytestmark = pytest.mark.kernel
@@ -18,8 +18,8 @@ def gather(rows, gradients, scales, words, pairs):
 
 
 @kernel
-def unpack_all(words, pairs):
-    unpack(address(words), len(words), address(pairs))
+def unpack_all(words, pairs, is_final):
+    unpack(address(words), len(words), address(pairs), is_final)
 
 
 def hard_gradients(rng, bits, exponent):
@@ -54,6 +54,20 @@ def test_unpacking_moves_sums_of_either_sign(count):
     sums = np.random.default_rng(count).integers(-(2**31) + 1, 2**31, (count, 2))
     with guarded(count, np.int64) as words, guarded((count, 2), np.int64, fill=5) as pairs:
         words[:] = (sums[:, 0] << 32) + sums[:, 1]
-        unpack_all(words, pairs)
+        unpack_all(words, pairs, True)
     np.testing.assert_array_equal(pairs, sums + 5)
     assert not words.any()
+
+
+@pytest.mark.parametrize("position", [3, 17])
+@pytest.mark.parametrize("half", [0, 1])
+@pytest.mark.parametrize("value", [KEPT_SUM - 1, KEPT_SUM, -KEPT_SUM, -KEPT_SUM - 1])
+def test_only_sums_without_room_for_another_run_must_be_unpacked(position, half, value):
+    sums, pairs = np.full((19, 2), -7), np.zeros((19, 2), np.int64)
+    sums[position, half] = value
+    words = (sums[:, 0] << 32) + sums[:, 1]
+    unpack_all(words, pairs, False)
+    assert (words[position] != 0) == (-KEPT_SUM <= value < KEPT_SUM)
+    assert words[8:16].all()
+    unpack_all(words, pairs, True)
+    np.testing.assert_array_equal(pairs, sums)

@@ -6,7 +6,7 @@ import pytest
 import distboost as db
 from distboost.data.binned import BYTE_CODES, SPARSE
 from distboost.jit import kernel
-from distboost.tree.fixed_point import PACKED_RUN
+from distboost.tree.fixed_point import RUN_ROWS
 from distboost.tree.histogram import _CACHED_BINS, SCRATCH_WORDS, HistogramPart, RowGradients, build_histogram
 from distboost.tree.layout import make_layout
 from distboost.tree.occupancy import LINE_BINS, histogram_rows, mark_all
@@ -21,7 +21,7 @@ ROW_SETS = {
     "none": np.arange(0),
     "one": np.array([ROWS - 1]),
     "few, descending": np.arange(500, 0, -7),
-    "more than one packed run": np.arange(PACKED_RUN + 300),
+    "more than one packed run": np.arange(RUN_ROWS + 600),
 }
 
 
@@ -85,6 +85,19 @@ def test_each_bin_of_a_slice_has_the_sums_of_its_rows(kind, rows, packed, every,
             expected = np.zeros((binned.bundling.radix[entry["feature"]], 2), np.int64)
             np.add.at(expected, bins[rows, entry["feature"]], fixed)
             np.testing.assert_array_equal(found, expected[numbers])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("signs", [(1, 1), (-1, 1), (-1, -1)])
+def test_the_largest_packed_gradients_do_not_overflow_over_many_runs(kind, signs):
+    binned, _, bins = binned_rows(kind)
+    layout = make_layout(binned.cuts, binned.bundling, np.ones(bins.shape[1], bool), 1)
+    pairs, scratch = np.tile(np.float32(signs), (ROWS, 1)), np.zeros(SCRATCH_WORDS, np.int64)
+    # After the first run, row 0's bins are as full as they may stay. The next run has no other row.
+    rows = np.concatenate([np.zeros(500), 1 + np.arange(RUN_ROWS - 500), np.zeros(2 * RUN_ROWS), np.arange(ROWS)])
+    found = build_all(binned, layout, rows, True, scratch, pairs)
+    np.testing.assert_array_equal(found, build_all(binned, layout, rows, False, None, pairs))
+    np.testing.assert_array_equal(found, build_all(binned, layout, rows, True, scratch, pairs))
 
 
 def test_all_rows_of_a_large_sparse_store_give_the_sum_of_their_halves():
