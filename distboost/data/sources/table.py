@@ -67,7 +67,7 @@ class TableSource:
         table = to_arrow(data)
         buffers = (buffer for column in table.columns for chunk in column.chunks for buffer in chunk.buffers())
         mapped = all(map(_is_mapped, filter(None, buffers)))
-        if not is_instance(data, "pandas", "DataFrame"):  # whose category columns have one chunk
+        if any(table[i].num_chunks > 1 for i, kind in enumerate(table.schema.types) if pa.types.is_dictionary(kind)):
             table = _with_columns(table, _with_one_dictionary)
         return TableSource(table, mapped=mapped)
 

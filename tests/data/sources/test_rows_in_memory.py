@@ -14,6 +14,7 @@ import xgboost
 import distboost as db
 from distboost import DataError, DMatrix, QuantileDMatrix
 from distboost.data.dataset import describe
+from distboost.data.sources.table import TableSource
 from tests.data.reading import assert_equal, assert_same_rows, read, write
 from tests.samples import base
 
@@ -197,3 +198,20 @@ def test_a_frame_around_an_array_of_rows_reads_as_a_frame_of_columns(shape, dtyp
     assert_same_rows(
         read(DMatrix(pd.DataFrame(x, copy=False))), read(DMatrix(pd.DataFrame(dict(enumerate(x.T.copy())))))
     )
+
+
+def test_chunks_of_a_frame_may_have_different_dictionaries():
+    chunks = pa.chunked_array([pa.array(names).dictionary_encode() for names in (["a", "b"], ["c", "a"])])
+    frame = pd.DataFrame({"x": pd.arrays.ArrowExtensionArray(chunks)})
+    first, second = TableSource.of(frame).table["x"].chunks
+    assert first.dictionary == second.dictionary
+    assert first.to_pylist() + second.to_pylist() == ["a", "b", "c", "a"]
+
+
+def test_plain_columns_of_a_frame_are_read_without_a_series_for_each(monkeypatch):
+    frame = pd.DataFrame({"a": [1, 2], "b": [0.5, np.nan], "c": pd.Categorical(["x", "y"])})
+    with monkeypatch.context() as patch:
+        patch.delattr(pd.DataFrame, "items")
+        quick = TableSource.of(frame).table
+    monkeypatch.delattr(pd.DataFrame, "_iter_column_arrays")
+    assert str(TableSource.of(frame).table) == str(quick)
