@@ -71,6 +71,13 @@ def read_only(values: _Rows) -> _Rows:
     return cast(_Rows, view)
 
 
+def strided_cells(values: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
+    """A contiguous matrix's cells as they lie in memory, and the steps from row to row and from feature to feature."""
+    if is_column_major(values):
+        return values.T.reshape(-1), (1, len(values))
+    return values.reshape(-1), (values.shape[1], 1)
+
+
 def is_column_major(values: np.ndarray) -> bool:
     """For dense values, which are always contiguous in one of the two orders."""
     return not values.flags.c_contiguous

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numpy import uint64
 
-from distboost.data.batch import SparseRows, read_only
+from distboost.data.batch import SparseRows, read_only, strided_cells
 from distboost.jit import device_function, formula
 from distboost.model.forest import CODES, HIGHEST_KEY, LOWEST_KEY, MISSING_LEFT, MISSING_RIGHT, PackedForest, number_key
 from distboost.model.tree import CATEGORY_LIMIT
@@ -33,8 +33,8 @@ class DenseRows(NamedTuple):
     def of(values: np.ndarray) -> "DenseRows":
         if not (values.flags.forc and values.flags.aligned):
             values = values.copy("K")
-        row_step, feature_step = (1, len(values)) if values.flags.f_contiguous else (values.shape[1], 1)
-        return DenseRows(read_only(values.ravel("K")), row_step, feature_step, np.empty(LANES * LANES, np.float32))
+        cells, steps = strided_cells(values)
+        return DenseRows(read_only(cells), *steps, np.empty(LANES * LANES, np.float32))
 
 
 @device_function

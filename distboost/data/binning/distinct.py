@@ -7,6 +7,7 @@ import numpy as np
 from distboost.data.batch import SparseRows, is_column_major
 from distboost.data.binning.tally import FeatureValues, Tally, group_by_feature, map_tallies
 from distboost.jit import formula, kernel
+from distboost.numerics.randomness import GOLDEN_RATIO
 from distboost.numerics.sorting import grouped_key
 
 OVER_LIMIT = -1
@@ -73,7 +74,7 @@ class DistinctValues:
 @formula
 def _note(feature: int, value: np.float32, recent: np.ndarray, found: np.ndarray, count: int) -> int:
     tag = (np.uint64(feature + 1) << np.uint64(32)) | np.uint64(np.float32(value).view(np.uint32))
-    slot = (tag * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - _RECENT_BITS)
+    slot = (tag * GOLDEN_RATIO) >> np.uint64(64 - _RECENT_BITS)
     if recent[slot] != tag:
         recent[slot] = tag
         found[count] = grouped_key(feature, value)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distboost.data.batch import Batch, Block, SparseRows, checked_batches, is_column_major
+from distboost.data.batch import Batch, Block, SparseRows, checked_batches, strided_cells
 from distboost.data.binning.tally import FeatureValues, group_by_feature
 from distboost.data.binning.zero_weights import mask_zero_weight_rows
 from distboost.jit import formula, kernel
@@ -66,7 +66,7 @@ class RowSampler:
             self._columns = np.empty((len(self._features), len(self._rows)), np.float32)
         start = batch.first_row - self._first_row
         rows = self._rows[slice(*self._rows.searchsorted([start, start + batch.targets.rows]))] - start
-        _copy_cells(*_strided(batch.values), rows, self._features, self._columns, self._filled)
+        _copy_cells(*strided_cells(batch.values), rows, self._features, self._columns, self._filled)
         self._filled += len(rows)
 
     def parts(self) -> list[FeatureValues]:
@@ -122,17 +122,10 @@ def _take(
         take, most = partial(_take_sparse, values), len(values.values)
     else:
         features = np.flatnonzero(rates).astype(np.uint32)
-        take, most = partial(_take_dense, *_strided(values), features), len(rows) * len(features)
+        take, most = partial(_take_dense, *strided_cells(values), features), len(rows) * len(features)
     keys, key_rows = np.empty(most, np.int64), np.empty(most * with_rows, np.int64)
     taken = take(rows, draws, rates, keys, key_rows)
     return keys if taken == len(keys) else keys[:taken].copy(), key_rows[:taken]
-
-
-def _strided(values: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
-    """The cells as they lie in memory, and the steps from row to row and from feature to feature."""
-    if is_column_major(values):
-        return values.T.reshape(-1), (1, len(values))
-    return values.reshape(-1), (values.shape[1], 1)
 
 
 @kernel

@@ -15,6 +15,7 @@ from numba import types
 from distboost.jit import formula, kernel, signed
 from distboost.numerics.intrinsics import address, load_byte
 from distboost.numerics.llvm import INT8, INT32, INT64, broadcast, intrinsic
+from distboost.numerics.randomness import GOLDEN_RATIO
 
 # Converts lines that each hold a delimiter and one cell, or gives None if a cell does not have the type.
 Convert = Callable[[np.ndarray, pa.DataType], pa.Array | None]
@@ -25,7 +26,6 @@ _BLOCK = 64  # bytes that are searched at once
 _TILE = 64  # rows whose text stays in the cache while their columns are converted
 
 _u64: Any = np.uint64
-_HASH_FACTOR = _u64(0x9E3779B97F4A7C15)
 _LONGEST_NUMBER = 32  # bytes
 _MOST_POWER = 22  # of ten that float64 holds exactly
 _POWERS = np.array([float(10**power) for power in range(_MOST_POWER + 1)])
@@ -250,9 +250,9 @@ def _code_cells(
 def _hash(start: int, size: int) -> int:
     mixed = _u64(size)
     for at in range(0, size, 8):
-        mixed = (mixed ^ _first_bytes(_load_word(start + at), min(size - at, 8))) * _HASH_FACTOR
+        mixed = (mixed ^ _first_bytes(_load_word(start + at), min(size - at, 8))) * GOLDEN_RATIO
         mixed ^= mixed >> _u64(32)
-    return signed(mixed * _HASH_FACTOR >> _u64(32))
+    return signed(mixed * GOLDEN_RATIO >> _u64(32))
 
 
 @formula

@@ -49,6 +49,7 @@ def cuts_and_values(shape):
     x = (rng.integers(-2, 2 * bins + 3, shape) / 2).astype(np.float32)
     x[:, categorical] = np.floor(x[:, categorical])
     x[rng.random(shape) < 0.2] = np.nan
+    np.negative(x, x, where=((x == 0) | np.isnan(x)) & (rng.random(shape) < 0.3))  # equal values with other bits
     return Cuts(edges, starts_of(bins), categorical), x
 
 
