@@ -20,10 +20,11 @@ _MODULES = {
     "scoring": ["evaluate", "predict_to_file"],
     "sklearn": ["XGBClassifier", "XGBModel", "XGBRFClassifier", "XGBRFRegressor", "XGBRanker", "XGBRegressor"],
     "training": ["train", "xgboost"],
+    "tuning": ["tune"],
     "workers": ["Workers"],
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
-_TRAINING_MODULES = ("training", "cross_validation", "sklearn")
+_TRAINING_MODULES = ("training", "cross_validation", "tuning", "sklearn")
 
 __all__ = [
     "Booster",
@@ -47,6 +48,7 @@ __all__ = [
     "row_wise",
     "set_config",
     "train",
+    "tune",
     "xgboost",
 ]
 
@@ -76,4 +78,5 @@ if TYPE_CHECKING:
     from distboost.engine.custom import row_wise
     from distboost.scoring import evaluate, predict_to_file
     from distboost.training import train, xgboost
+    from distboost.tuning import tune
     from distboost.workers import Workers

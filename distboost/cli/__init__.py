@@ -9,14 +9,23 @@ import gc
 
 import click
 
-from distboost.cli import cv, inspect, predict, train, warmup
+from distboost.cli import cv, inspect, predict, train, tune, warmup
 from distboost.cli.console import CommandGroup
 from distboost.version import __version__
 
 
 @click.group(
     cls=CommandGroup,
-    commands=[train.train, cv.cv, predict.predict, predict.evaluate, inspect.inspect, inspect.report, warmup.warmup],
+    commands=[
+        train.train,
+        tune.tune,
+        cv.cv,
+        predict.predict,
+        predict.evaluate,
+        inspect.inspect,
+        inspect.report,
+        warmup.warmup,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(__version__, prog_name="distboost", message="%(prog)s %(version)s")

@@ -96,6 +96,7 @@ class PortRange(click.ParamType):
 
 
 COUNT = click.IntRange(min=1)
+SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 DURATION = Duration()
 
 
@@ -226,6 +227,9 @@ params_option = click.option(
     metavar="KEY=VALUE",
     multiple=True,
     help="One of XGBoost's parameters, as in -p max_depth=8. Repeatable.",
+)
+evals_option = click.option(
+    "--eval", "evals", type=Assignment(), metavar="NAME=PATH", multiple=True, help="A set to evaluate on. Repeatable."
 )
 stopping_option = click.option(
     "--early-stopping-rounds",

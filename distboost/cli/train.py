@@ -10,7 +10,7 @@ import distboost as db
 from distboost.cli import options
 from distboost.cli.config import config_option, config_path, read_params
 from distboost.cli.console import echo, echo_json, fail, is_quiet, log
-from distboost.cli.options import COUNT, DURATION, Assignment, GroupedCommand, Kwargs, OptionGroup, make_workers, option
+from distboost.cli.options import COUNT, DURATION, GroupedCommand, Kwargs, OptionGroup, make_workers, option
 from distboost.cli.warmup import compile_ahead
 from distboost.errors import DistboostError, counted
 from distboost.storage import files
@@ -55,12 +55,10 @@ MONITORING = OptionGroup(
 @click.option("--output", "-o", metavar="MODEL", help="The model file: JSON if its name ends in .json, else UBJSON.")
 @options.rounds_option
 @options.params_option
-@click.option(
-    "--eval", "evals", type=Assignment(), metavar="NAME=PATH", multiple=True, help="A set to evaluate on. Repeatable."
-)
+@options.evals_option
 @click.option(
     "--valid-fraction",
-    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    type=options.SHARE,
     metavar="SHARE",
     help=f"Hold out this share of DATA as the last evaluation set, named {HELD_OUT}.",
 )
@@ -104,7 +102,7 @@ def train(
 
         given = read_params(params)
         with make_workers(worker_options, given) as workers:
-            matrix, sets = _data_sets(data, evals, valid_fraction, valid_by, data_options)
+            matrix, sets = data_sets(data, evals, valid_fraction, valid_by, data_options)
             found, problems = dry.dry_run(matrix, sets, given, workers, xgb_model, checkpoint_options)
         if as_json:
             echo_json(found or {"problems": problems})
@@ -119,7 +117,7 @@ def train(
     with _failure_in_summary(summary_file):
         given = read_params(params)
         workers = make_workers(worker_options, given)
-        matrix, sets = _data_sets(data, evals, valid_fraction, valid_by, data_options)
+        matrix, sets = data_sets(data, evals, valid_fraction, valid_by, data_options)
         outputs = {"--output": output, "--log": log_file, "--summary": summary_file}
         inputs = [path for each in (matrix, *sets.values()) for path in each.paths()] + config_path()
         check_outputs(outputs, [*inputs, *filter(None, [xgb_model])], log="--log")
@@ -136,14 +134,14 @@ def train(
     with workers, classifying_binary_labels():
         model = db.train(given, matrix, rounds, evals=sets, callbacks=callbacks, workers=workers, **keywords)
         with _failure_in_summary(summary_file):
-            _save_model(model, output, summary["checkpoint"])
+            save_model(model, output, summary["checkpoint"])
     if as_json:
         saved = {"output": files.redacted(output), "output_rounds": model.num_boosted_rounds()}
         return echo_json(summary | saved | {"objective": model.model.params.objective})
     return _print_summary(cast("RunSummary", summary), model, output)
 
 
-def _data_sets(
+def data_sets(
     data: Sequence[str],
     evals: Sequence[tuple[str, str]],
     valid_fraction: float | None,
@@ -186,7 +184,7 @@ def _failure_in_summary(path: str | None) -> Iterator[None]:
         raise
 
 
-def _save_model(model: "db.Booster", output: str, checkpoint: str | None) -> None:
+def save_model(model: "db.Booster", output: str, checkpoint: str | None) -> None:
     """A model that cannot be written to `output` goes to a fallback folder, or it would be lost with the process."""
     from distboost.model.format import format_for
 

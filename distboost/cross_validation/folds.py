@@ -104,7 +104,7 @@ def _checked_rows(given: Any, dataset: Dataset, subject: str) -> np.ndarray:
 
 def folds_by_value(matrix: DMatrix, column: str, workers: Workers) -> Iterator[FoldSplit]:
     """A fold for each of the column's values."""
-    fold_of, count = _encode_column(matrix, column, workers)
+    fold_of, count = encode_column(matrix, column, workers)
     if not 2 <= count <= MAX_FOLDS:
         raise DataError(f"--fold-column takes 2 to {MAX_FOLDS} values, but {column!r} has {count:,}. See --group-by.")
     return _splits(fold_of, count)
@@ -114,7 +114,7 @@ def group_folds(
     matrix: DMatrix, column: str, workers: Workers, nfold: int = 3, shuffle: bool = True, seed: int = 0
 ) -> Iterator[FoldSplit]:
     """Folds that keep rows with the same value in the column together."""
-    group_of, groups = _encode_column(matrix, column, workers)
+    group_of, groups = encode_column(matrix, column, workers)
     if groups < nfold:
         raise DataError(f"{nfold} folds need as many groups, but {column!r} has {groups}.")
     order = np.random.RandomState(seed).permutation(groups) if shuffle else np.arange(groups)
@@ -125,7 +125,7 @@ def _splits(fold_of: np.ndarray, count: int) -> Iterator[FoldSplit]:
     return ((fold_of != fold, fold_of == fold) for fold in range(count))
 
 
-def _encode_column(matrix: DMatrix, column: str, workers: Workers) -> tuple[np.ndarray, int]:
+def encode_column(matrix: DMatrix, column: str, workers: Workers) -> tuple[np.ndarray, int]:
     """A code for each row's value, in order of first appearance, and the number of codes."""
     cluster = Cluster(workers)
     dataset = describe(matrix, cluster.scan, labelled=False, carry=[column])

@@ -332,6 +332,12 @@ class DMatrix:
             train, valid = (self.slice(holdout_rows(side, self.num_row(), self._queries()), True) for side in sides)
         return train, valid
 
+    def times(self, by: ColumnKey) -> np.ndarray:
+        """Each row's value in a column, as a number that keeps their order."""
+        inputs = self.inputs
+        times = filter_here(inputs.source, inputs.spec, inputs.spec, "by").times(_one_column(by))
+        return times[self._cache.in_input_order.source_rows()]
+
     def as_trained(self, reference: Schema | None = None) -> Self:
         """This matrix with its rows in the order of training, and with the reference's codes for its classes."""
         matrix = self
@@ -398,14 +404,12 @@ class DMatrix:
 
     def _holdout_latest(self, fraction: float, by: ColumnKey) -> tuple[Self, Self]:
         inputs = self.inputs
-        if len(keys := arguments.column_keys("by", by)) != 1:
-            raise ParameterError(f"{option('by')} takes one column, not {by!r}.")
+        key = _one_column(by)
         if inputs.selected is None and not inputs.arrays and inputs.queries is None:
-            filters = ((*inputs.spec.filters, Latest(keys[0], fraction, side)) for side in (False, True))
+            filters = ((*inputs.spec.filters, Latest(key, fraction, side)) for side in (False, True))
             train, valid = (self._derived(inputs.with_spec(filters=each)) for each in filters)
             return train, valid
-        times = filter_here(inputs.source, inputs.spec, inputs.spec, "by").times(keys[0])
-        later = latest_rows(times[self._cache.in_input_order.source_rows()], fraction, self._queries(), keys[0])
+        later = latest_rows(self.times(key), fraction, self._queries(), key)
         return self._derived(self._keeping(~later)), self._derived(self._keeping(later))
 
     def _keeping(self, kept: np.ndarray) -> MatrixInputs:
@@ -539,6 +543,12 @@ def _open(
             if loaded := load_matrix(path, spec):
                 return loaded
     return MatrixInputs(open_source(data, spec.files, policy, version, threads), spec, {}), None
+
+
+def _one_column(by: ColumnKey) -> ColumnKey:
+    if len(keys := arguments.column_keys("by", by)) != 1:
+        raise ParameterError(f"{option('by')} takes one column, not {by!r}.")
+    return keys[0]
 
 
 def _role(field: str) -> str:

@@ -4,7 +4,7 @@ import copy
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -59,8 +59,7 @@ class CachedDataset:
     ) -> None:
         self._matrix = copy.copy(matrix)
         self.dataset = dataset
-        self.ref: Ref[DatasetBlock] = new_ref()
-        self.shards: Ref[BinnedShard] = Ref((self.ref.key[0], BinnedShard.__name__))
+        self._make_refs()
         # What it was made from, for finding it again. An evaluation set uses the cuts of its `training` set.
         self.content, self.max_bin, self.reference, self.training = content, max_bin, reference, training
         self.for_gpu = for_gpu  # the device that its stores suit best. Either can train on them
@@ -68,10 +67,24 @@ class CachedDataset:
         bins_key = bin_cache.make_key(description_key, max_bin, for_gpu, training and training.cache_keys)
         self.cache_keys = [description_key, bins_key] if description_key else []
         self.users = 0
+        self.pinned: DMatrix | None = None  # see `standing_for`
         self.device = "cpu"  # of its latest user, where any rows that are still to be binned will be
         self.fingerprint = ""  # this and the next are known once it is loaded
         self.dense_zeros = False
         self._generation = -1
+
+    def _make_refs(self) -> None:
+        self.ref: Ref[DatasetBlock] = new_ref()
+        self.shards: Ref[BinnedShard] = Ref((self.ref.key[0], BinnedShard.__name__))
+
+    @contextmanager
+    def standing_for(self, matrix: DMatrix) -> Iterator[None]:
+        """Meanwhile runs on this matrix use these rows, without first looking whether it has changed."""
+        before, self.pinned = self.pinned, matrix
+        try:
+            yield
+        finally:
+            self.pinned = before
 
     def has_rows_of(self, matrix: DMatrix, content: object) -> bool:
         """The blocks may point into an array that was overwritten after they were binned, so that is checked too."""
@@ -117,6 +130,18 @@ class CachedDataset:
             cluster.map_workers(self.shards, bin_cache.store_pieces, key, self.piece_rows, in_use)
             plan = BinningPlan(self.cuts, self.bundling, self.fingerprint, self.dense_zeros)
             bin_cache.write_plan(cluster, key, plan, in_use)
+        self._generation = cluster.placement.generation
+
+    def load_pieces(self, cluster: Cluster, pieces: Sequence[BinnedPiece]) -> None:
+        """Make this copy of a loaded data set that of another cluster, which has one shard in this process."""
+        self._make_refs()
+        block, histograms = self.dataset.block(0, self.dataset.rows), self.training is None
+
+        def make(worker: Worker) -> None:
+            arguments = block, self.cuts, self.bundling, histograms, budget_of(worker), pieces
+            fill_missing(worker, self.shards.key, lambda _: assemble(*arguments))
+
+        cluster.group.call(make)
         self._generation = cluster.placement.generation
 
     def _parts(self, cluster: Cluster) -> list[Block]:
@@ -169,6 +194,8 @@ class DatasetCache:
         self.in_use: list[CachedDataset] = []
 
     def training_set(self, matrix: DMatrix, max_bin: int, reference: Schema | None) -> CachedDataset:
+        if reference is None and (pinned := self._pinned(matrix, None)) and pinned.max_bin == max_bin:
+            return self._use(pinned)
         reference = reference and replace(reference, dense_zeros=False)  # the bins are the same either way
         content = self._content(matrix)
         for cached in self._datasets:
@@ -186,6 +213,8 @@ class DatasetCache:
         return self._add(matrix, dataset, content, key, max_bin=max_bin, for_gpu=for_gpu, reference=reference)
 
     def evaluation_set(self, matrix: DMatrix, training: CachedDataset) -> CachedDataset:
+        if pinned := self._pinned(matrix, training):
+            return self._use(pinned)
         content = self._content(matrix)
         for cached in self._datasets:
             if cached.training is training and cached.has_rows_of(matrix, content):
@@ -215,6 +244,9 @@ class DatasetCache:
         dataset = (found and found.dataset) or describe(matrix, self._cluster.scan, reference, extend=extend)
         source.write_description(key, dataset)
         return dataset, key
+
+    def _pinned(self, matrix: DMatrix, training: CachedDataset | None) -> CachedDataset | None:
+        return next((each for each in self._datasets if each.pinned is matrix and each.training is training), None)
 
     def _content(self, matrix: DMatrix) -> object:
         # Hashing an array takes a pass over it, which is wasted on workers that end with the run.

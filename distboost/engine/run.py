@@ -12,6 +12,7 @@ from distboost.boosters import booster_class
 from distboost.boosters.base import BoosterContext, GradientBooster
 from distboost.data.binning.zero_weights import count_zero_weight_rows
 from distboost.data.dataset import Dataset
+from distboost.data.distributed_rows import ScoredRows
 from distboost.data.matrix import DMatrix
 from distboost.data.schema import Schema
 from distboost.distributed.cluster import Cluster, Ref, new_ref
@@ -46,7 +47,8 @@ class Run:
     """Loads the data, then adds rounds and evaluates them. Each step is repeated if a worker is lost during it.
 
     `model` is extended in place. With a `fold`, the sets evaluated are its "train" and "test" rows. With
-    `process_type=update`, the rounds are those of `updating`, updated.
+    `process_type=update`, the rounds are those of `updating`, updated. A trial, which is one of many runs, evaluates
+    only the test rows of its fold, and does not warn about its model.
     """
 
     model: Model
@@ -62,11 +64,12 @@ class Run:
         custom_objective: bool = False,
         fold: Fold | None = None,
         updating: Model | None = None,
+        is_trial: bool = False,
     ) -> None:
         train.check_trainable(params.max_bin)
         self._owns_workers = workers is None
         self._custom_objective = custom_objective
-        self._updating = updating
+        self._updating, self._is_trial = updating, is_trial
         self._max_bin = booster_class(params).bins_to_load(params)
         self._generation = -1
         self._first_round: int | None = None
@@ -96,6 +99,10 @@ class Run:
     def evaluated_rows(self) -> int:
         """Those of the last set."""
         return self._rows[self._evaluated[-1][1]].rows
+
+    @property
+    def metric_names(self) -> list[str]:
+        return [metric.name for metric in self._metrics]
 
     @property
     def backend(self) -> str:
@@ -164,6 +171,15 @@ class Run:
 
         return self._sets[index].input_rows(), self._cluster.attempt(gather)
 
+    def labels(self) -> np.ndarray:
+        """float32[label columns, rows] of the training set."""
+
+        def gather() -> np.ndarray:
+            self._prepare()
+            return np.concatenate(self._rows[0].map(_labels), axis=1)
+
+        return self._cluster.attempt(gather)
+
     def close(self) -> None:
         with self._cluster.workers.lock:
             self._datasets.release()
@@ -188,7 +204,7 @@ class Run:
         reference = None if model is None else model.schema
         training = self._datasets.training_set(train, self._max_bin, reference)
         self._sets = [RowSet(train, training, mask) for mask in fold or [None]]
-        self._evaluated = [] if fold is None else [("train", 0), ("test", 1)]
+        self._evaluated = [] if fold is None else [("train", 0), ("test", 1)][self._is_trial :]
         for matrix, name in evals:
             if matrix is not train or fold is not None:
                 self._sets.append(RowSet(matrix, self._datasets.evaluation_set(matrix, training)))
@@ -235,7 +251,7 @@ class Run:
             self.model.share_base_score()  # as its file will, so that a resume starts from the same margins
             self._use(self.model.params)
         self._cluster.attempt(self._prepare)
-        self._first_round = self.model.rounds
+        self._first_round = None if self._is_trial else self.model.rounds
 
     def _check_gpus(self, params: Params, unloaded: Sequence[Dataset] = (), outputs: int = 1) -> None:
         if params.device != "cpu":
@@ -395,6 +411,10 @@ def prepare_workers(params: Params, workers: Workers | None) -> None:
     checks.check_device(booster_class(params), params)
     if params.device != "cpu" and workers is not None:
         workers.ask_for_gpus()
+
+
+def _labels(part: ScoredRows) -> Any:
+    return part.targets.label
 
 
 def _has_binary_label(shard: Shard) -> bool:

@@ -20,6 +20,7 @@ class Purpose(enum.IntEnum):
     PAIRS = 5
     COORDINATES = 6
     HOLDOUT = 7
+    TUNING = 8
 
 
 def stream(purpose: Purpose, *parts: int) -> np.uint64:
@@ -47,3 +48,8 @@ _STEP = math.ldexp(1.0, -53)
 def uniform(key: np.uint64, index: int | np.integer) -> float:
     """Draw number `index` of a stream, in [0, 1)."""
     return np.int64(derive(key, index) >> np.uint64(11)) * _STEP
+
+
+def uniform_draws(key: np.uint64, count: int) -> np.ndarray:
+    """The first draws of a stream."""
+    return np.asarray(uniform(key, np.arange(count)))  # type: ignore[arg-type]

@@ -109,6 +109,7 @@ NOT_NEGATIVE = number("a number of at least 0", lambda value: value >= 0, f"a nu
 POSITIVE = number("a number above 0", lambda value: value > 0, f"a number above 0 and at most {_FLOAT32_MAX}")
 PROBABILITY = number("a number in [0, 1]", lambda value: 0 <= value <= 1)
 FRACTION = number("a number in (0, 1]", lambda value: 0 < value <= 1)
+PROPER_FRACTION = number("a number between 0 and 1", lambda value: 0 < value < 1)
 CLASS_WEIGHT = ValueType(
     'a number of at least 0, or "auto"',
     lambda value: "auto" if str(value) == "auto" else NOT_NEGATIVE.read(value),

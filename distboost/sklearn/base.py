@@ -17,7 +17,7 @@ from distboost.data.matrix import DMatrix
 from distboost.errors import DataError, ModelError, ParameterError
 from distboost.model.prediction import PredictionOptions, predict_data
 from distboost.params import Params
-from distboost.params.value_types import number, parse_value
+from distboost.params.value_types import PROPER_FRACTION, parse_value
 from distboost.sklearn.custom import adapt_metrics, adapt_objective
 from distboost.sklearn.inputs import FitData, NamedArray, evaluation_sets, plain_array
 from distboost.sklearn.parameters import ParameterizedEstimator
@@ -27,7 +27,6 @@ IterationRange = tuple[int, int] | None
 MatrixArguments = tuple[Any, dict[str, Any]]  # the data, and the keywords
 
 ATTRIBUTE = "scikit_learn"  # the model attribute in which XGBoost's estimators store their type
-_FRACTION = number("a number between 0 and 1", lambda value: 0 < value < 1)
 
 
 class XGBModel(ParameterizedEstimator):
@@ -177,7 +176,7 @@ class XGBModel(ParameterizedEstimator):
         matrices = [matrix if rows.is_same(training) else self._labelled_matrix(rows, classes) for rows in eval_sets]
         if self.validation_fraction is not None:
             kept, held_out = self._hold_out(
-                matrix, parse_value("validation_fraction", _FRACTION, self.validation_fraction)
+                matrix, parse_value("validation_fraction", PROPER_FRACTION, self.validation_fraction)
             )
             if not (kept.num_row() and held_out.num_row()):
                 raise DataError(f"{matrix.num_row():,} rows are too few to split by validation_fraction.")

@@ -39,5 +39,5 @@ def test_the_readme_links_every_page():
 def test_the_api_page_names_all_that_is_public():
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`(.+?)`", prose(ROOT / "docs" / "api.md")))))
     public = {*dir(db), *dir(db.Booster), *dir(db.DMatrix), *inspect.signature(db.train).parameters}
-    for_the_engine = {"as_trained", "at_version", "borrowing", "check_trainable", "content_key", "from_model"}
+    for_the_engine = {"as_trained", "times", "at_version", "borrowing", "check_trainable", "content_key", "from_model"}
     assert {name for name in public if not name.startswith("_")} - named == for_the_engine
