@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from distboost.data.binned import Bundling, Cuts
-from distboost.jit import formula, kernel
+from distboost.data.binned import MAX_BINS, Bundling, Cuts
+from distboost.jit import formula, kernel, signed
 from distboost.model.tree import Tree
 from distboost.numerics.elementary import clip_to_float32
+from distboost.numerics.intrinsics import trailing_zeros
 from distboost.tree.fixed_point import GradientScale
 from distboost.tree.frontier import (
     CODES_GO_LEFT,
@@ -41,6 +42,7 @@ class TreeExport:
         self._words, self._outputs = np.empty(nodes * (2 * outputs + 7) + 1, np.int32), outputs
         self._views = self._words, self._words.view(np.float32), self._words.view(np.bool_)
         self._table_rows, self._sizes = np.empty(nodes, np.int32), np.zeros(2, np.int64)
+        self._marks = np.zeros(MAX_BINS // 64 + 1, np.int64)  # a bit for each category
         self.values = self._views[1][: nodes * outputs].reshape(nodes, outputs)
 
     def fill(self, frontier: Frontier, cuts: Cuts, penalty: Penalty, scale: GradientScale, eta: np.float64) -> None:
@@ -57,7 +59,7 @@ class TreeExport:
         leaves, starts = floats[:first].reshape(2, count, -1), links[2 * count : 3 * count + 1]
         categories = np.empty(codes, np.int32)
         if codes:
-            _fill_categories(frontier, cuts, starts, self._table_rows, np.zeros(len(cuts.edges), np.bool_), categories)
+            _fill_categories(frontier, cuts, starts, self._table_rows, self._marks, categories)
         return Tree(
             links[:count],
             links[count : 2 * count],
@@ -126,7 +128,7 @@ def _fill_categories(
     cuts: Cuts,
     category_starts: np.ndarray,
     table_rows: np.ndarray,
-    marked: np.ndarray,
+    marks: np.ndarray,
     categories: np.ndarray,
 ) -> None:
     for number in range(len(category_starts) - 1):
@@ -134,12 +136,19 @@ def _fill_categories(
         if filled == category_starts[number + 1]:
             continue
         for rank in range(split[POSITION]):
-            marked[split[codes_start(frontier.nodes.bounds.shape[1]) + rank]] = True
-        for code in range(cuts.starts[split[FEATURE] + 1] - cuts.starts[split[FEATURE]]):
-            if marked[code] != (split[CODES_GO_LEFT] != 0):
-                categories[filled] = code
-                filled += 1
-            marked[code] = False
+            code = split[codes_start(frontier.nodes.bounds.shape[1]) + rank]
+            marks[code >> 6] |= 1 << (code & 63)
+        count = cuts.starts[split[FEATURE] + 1] - cuts.starts[split[FEATURE]]
+        for first in range(0, count, 64):
+            bits, marks[first >> 6] = marks[first >> 6] ^ -split[CODES_GO_LEFT], 0
+            bits &= ~(-2 << min(count - 1 - first, 63))
+            if bits == -1:  # most of a split's many categories, in a loop that fills vectors
+                for place in range(np.uint64(64)):
+                    categories[np.uint64(filled) + place] = first + signed(place)
+                filled, bits = filled + 64, 0
+            while bits:
+                categories[filled] = first + trailing_zeros(bits)
+                filled, bits = filled + 1, bits & (bits - 1)
 
 
 def import_tree(tree: Tree, cuts: Cuts, bundling: Bundling) -> Nodes | None:

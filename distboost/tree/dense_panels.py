@@ -35,7 +35,7 @@ from distboost.tree.row_loops import (
 _PANEL_BYTES, _TILE_ROWS = 64, 1024
 _LEAST_COPIED_BYTES, _LEAST_COPIED_ROWS = 8, 128  # of a panel's codes, and of a run
 _CACHED_BYTES = 2**20  # the rows of a smaller store stay in the second-level cache
-_BURST_ROWS = 96  # between two bursts of prefetches
+_BURST_ROWS = 48  # between two bursts of prefetches
 _MOST_ADJACENT = PASS_COLUMNS[ADJACENT_BYTES]
 
 # The parts of the memory to work in, in bytes: a pass's tables, the numbers 0, 1, 2..., and the copy. Its parts are a

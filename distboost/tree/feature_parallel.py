@@ -11,15 +11,14 @@ from distboost.distributed.team import Team
 from distboost.jit import device_function, formula, kernel, signed
 from distboost.numerics.intrinsics import address, aligned_zeros
 from distboost.tree.builder import GrowerConfig, TreeBuilder
-from distboost.tree.frontier import NO_SLOT, SUMS, Frontier, Nodes, can_split, left_sums_start, pick_splits_kernel
+from distboost.tree.frontier import NO_SLOT, SUMS, Frontier, Nodes, pick_splits_kernel
 from distboost.tree.histogram import HistogramPart, build_histogram
 from distboost.tree.layout import BYTE_STRIDE, HistogramLayout
-from distboost.tree.levels import HistogramBuffers
+from distboost.tree.levels import HistogramBuffers, discard_if_unfinished, reach_node
 from distboost.tree.occupancy import WORD_BINS, histogram_rows, sum_and_subtract
-from distboost.tree.partition import has_rows, place_of, split_rows
-from distboost.tree.sampling import sample_node_features
+from distboost.tree.partition import place_of
 from distboost.tree.shard_rows import PageRows, gradients_of, rows_of
-from distboost.tree.splitting import SplitSearcher, TreeContext, search_node
+from distboost.tree.splitting import SplitSearcher, TreeContext, begin_search, search_node
 from distboost_actors import Worker
 
 _THREAD_COLUMNS, _THREAD_CELLS = 4, 30_000  # the least work that is worth waking another thread for
@@ -90,51 +89,48 @@ def _grow_by_panels(
     rows: PageRows,
     tree: TreeContext,
 ) -> None:
+    """Like `grow_tree`. No node has a slot, so each job is one node, which is built and searched in one step."""
     nodes, threads, units = frontier.nodes, len(buffers.found), tree.scale.units
+    scratch, built = buffers.scratch[thread], buffers.built
     nodes.info[0]["slot"], frontier.state[0]["free_slots"] = NO_SLOT, 0
     for output in range(len(units)):
-        g, h = _build(thread, buffers, nodes, 0, output, HistogramPart(0, 0, 0), rows, tree)
+        g, h = _build(nodes, 0, output, HistogramPart(0, 0, 0), rows, tree, scratch, built)
         nodes.splits[0, SUMS + 2 * output], nodes.splits[0, SUMS + 2 * output + 1] = g, h
     while frontier.state[0]["jobs"] and barrier_wait(barrier, threads):
         for job in range(frontier.state[0]["jobs"]):
             node, split = signed(frontier.jobs[job, 0]), buffers.found[thread, 2 * job]
-            for column in range(left_sums_start(len(units))):
-                split[column] = nodes.splits[node, column]
-            if can_split(nodes, node, tree.params, units):
-                if not has_rows(rows.partition, node):
-                    parent = signed(nodes.info[node]["parent"])
-                    split_rows(rows.partition, nodes, parent, rows.bins, tree.cuts, tree.bundling)
-                _search_panels(thread, buffers, nodes, node, searcher, rows, tree, split)
+            if begin_search(searcher, nodes, node, tree, split):
+                reach_node(rows, nodes, node, tree)
+                _search_panels(nodes, node, searcher, rows, tree, scratch, built, split)
         if not barrier_wait(barrier, threads):
             break
         pick_splits_kernel(frontier, buffers.found, tree.params, units)
-    if frontier.state[0]["jobs"]:
-        frontier.state[0]["out_of_nodes"] = 1  # the barrier was cancelled, and the tree must not be used
+    discard_if_unfinished(frontier)
 
 
 @device_function
 def _search_panels(
-    thread: int,
-    buffers: HistogramBuffers,
     nodes: Nodes,
     node: int,
     searcher: SplitSearcher,
     rows: PageRows,
     tree: TreeContext,
+    scratch: np.ndarray,
+    built: np.ndarray,
     split: np.ndarray,
 ) -> None:
-    layout, bytes_end = tree.layout, tree.layout.wide_offsets[0]
-    sample_node_features(searcher.features, layout.in_tree, nodes, node, tree.params, tree.column_key)
-    first, end, entry = layout.slices[thread], layout.slices[thread + 1], layout.first_entries[thread]
+    """The byte columns of the searcher's slice a panel at a time, and then its other columns together."""
+    layout, bytes_end, position = tree.layout, tree.layout.wide_offsets[0], searcher.position
+    first, end, entry = layout.slices[position], layout.slices[position + 1], layout.first_entries[position]
     while first < end:
         last, next_entry = min(first + _PANEL_BINS, bytes_end, end) if first < bytes_end else end, entry
         while next_entry < len(layout.entries) and layout.entries[next_entry]["offset"] < last:
             next_entry += 1
         part = HistogramPart(first, last, min(first, bytes_end) & -WORD_BINS)
         for output in range(len(tree.scale.units)):
-            _build(thread, buffers, nodes, node, output, part, rows, tree)
+            _build(nodes, node, output, part, rows, tree, scratch, built)
         first_word, words = (first - part.origin) >> 8, ((last + WORD_BINS - 1) >> 8) - (first >> 8)
-        sum_and_subtract(buffers.built, 0, first_word, words, searcher.kept, searcher.kept_index, NO_SLOT, -1)
+        sum_and_subtract(built, 0, first_word, words, searcher.kept, searcher.kept_index, NO_SLOT, -1)
         index = address(searcher.kept_index) - 16 * (first >> 8)
         search_node(searcher, searcher.kept[NO_SLOT], index, entry, next_entry, nodes.bounds[node], tree, split)
         first, entry = last, next_entry
@@ -142,15 +138,15 @@ def _search_panels(
 
 @formula
 def _build(
-    thread: int,
-    buffers: HistogramBuffers,
     nodes: Nodes,
     node: int,
     output: int,
     part: HistogramPart,
     rows: PageRows,
     tree: TreeContext,
+    scratch: np.ndarray,
+    built: np.ndarray,
 ) -> tuple[int, int]:
     own, gradients = rows.partition.order[place_of(rows.partition, nodes, node)], gradients_of(rows, output, tree.scale)
-    scratch, histogram = buffers.scratch[thread], buffers.built[0, 0, output]
+    histogram = built[0, 0, output]
     return build_histogram(rows.bins, tree.bundling, tree.layout, part, own, gradients, scratch, histogram, True)

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from distboost.distributed.barrier import barrier_wait
-from distboost.jit import kernel, linked_kernel, signed
+from distboost.jit import formula, kernel, linked_kernel, signed
 from distboost.numerics.intrinsics import aligned_zeros
 from distboost.tree.frontier import (
     SUMS,
     Capacity,
     Frontier,
+    Nodes,
     codes_start,
     pick_splits_kernel,
 )
@@ -55,6 +56,13 @@ def make_buffers(
     )
 
 
+@formula
+def reach_node(rows: PageRows, nodes: Nodes, node: int, tree: TreeContext) -> None:
+    """Split the rows of a node's parent, unless that was done for its sibling."""
+    if not has_rows(rows.partition, node):
+        split_rows(rows.partition, nodes, signed(nodes.info[node]["parent"]), rows.bins, tree.cuts, tree.bundling)
+
+
 @linked_kernel
 def build_level_kernel(
     thread: int, buffers: HistogramBuffers, frontier: Frontier, rows: PageRows, tree: TreeContext
@@ -66,8 +74,7 @@ def build_level_kernel(
         part = HistogramPart(tree.layout.slices[thread], tree.layout.slices[thread + 1], 0)
     for job in range(frontier.state[0]["jobs"]):
         node = frontier.jobs[job, 0]
-        if not has_rows(partition, node):
-            split_rows(partition, nodes, signed(nodes.info[node]["parent"]), rows.bins, tree.cuts, tree.bundling)
+        reach_node(rows, nodes, node, tree)
         for output in range(len(scale.units)):
             own, histogram = partition.order[place_of(partition, nodes, node)], buffers.built[entry, job, output]
             gradients = gradients_of(rows, output, scale)
@@ -121,5 +128,11 @@ def grow_tree(
         if not barrier_wait(barrier, threads):
             break
         pick_splits_kernel(frontier, buffers.found, tree.params, tree.scale.units)
+    discard_if_unfinished(frontier)
+
+
+@formula
+def discard_if_unfinished(frontier: Frontier) -> None:
+    """Jobs are left if the barrier was cancelled, and then the tree must not be used."""
     if frontier.state[0]["jobs"]:
-        frontier.state[0]["out_of_nodes"] = 1  # the barrier was cancelled, and the tree must not be used
+        frontier.state[0]["out_of_nodes"] = 1

@@ -35,6 +35,7 @@ from distboost.tree.frontier import (
     POSITION,
     SUMS,
     Frontier,
+    Nodes,
     beats,
     can_split,
     codes_start,
@@ -131,7 +132,7 @@ def find_splits(
     searcher: SplitSearcher, built: np.ndarray, frontier: Frontier, tree: TreeContext, found: np.ndarray
 ) -> None:
     """Sum `built[shard, job]` over the shards, subtract for the siblings, and write two rows of `found` a job."""
-    nodes, (layout, _, _, params, scale, column_key) = frontier.nodes, tree
+    nodes, layout = frontier.nodes, tree.layout
     first_word = layout.slices[searcher.position] >> 8
     words = ((layout.slices[searcher.position + 1] + WORD_BINS - 1) >> 8) - first_word
     first, last = layout.first_entries[searcher.position], layout.first_entries[searcher.position + 1]
@@ -141,13 +142,21 @@ def find_splits(
         sum_and_subtract(built, job, first_word, words, searcher.kept, searcher.kept_index, slot, other)
         for side in range(2 if sibling >= 0 else 1):
             node, split = frontier.jobs[job, side], found[2 * job + side]
-            for column in range(left_sums_start(len(scale.units))):
-                split[column] = nodes.splits[node, column]
-            if can_split(nodes, node, params, scale.units):
-                sample_node_features(searcher.features, layout.in_tree, nodes, node, params, column_key)
+            if begin_search(searcher, nodes, node, tree, split):
                 own = other if side else slot
                 index = address(searcher.kept_index[own]) - 16 * first_word  # so that it takes the layout's positions
                 search_node(searcher, searcher.kept[own], index, first, last, nodes.bounds[node], tree, split)
+
+
+@formula
+def begin_search(searcher: SplitSearcher, nodes: Nodes, node: int, tree: TreeContext, split: np.ndarray) -> bool:
+    """Start `split` as the node's own row, and sample its features. Returns whether it can split at all."""
+    for column in range(left_sums_start(len(tree.scale.units))):
+        split[column] = nodes.splits[node, column]
+    if not can_split(nodes, node, tree.params, tree.scale.units):
+        return False
+    sample_node_features(searcher.features, tree.layout.in_tree, nodes, node, tree.params, tree.column_key)
+    return True
 
 
 @formula
