@@ -57,15 +57,15 @@ class GrowerConfig(NamedTuple):
 class HistogramPlan:
     """Where the bins lie in the histograms, and who searches which. The driver and the workers each work it out."""
 
-    def __init__(self, cuts: Cuts, bundling: Bundling, searchers: int) -> None:
-        self._cuts, self._bundling, self._searchers = cuts, bundling, searchers
+    def __init__(self, cuts: Cuts, bundling: Bundling, searchers: int, sparse_cost: int = 0) -> None:
+        self._cuts, self._bundling, self._searchers, self._sparse_cost = cuts, bundling, searchers, sparse_cost
         self._features = describe_features(cuts, bundling)
         self.whole_layout = self._lay_out(np.ones(len(cuts.categorical), np.bool_))
 
     def make_searcher(self, position: int, capacity: Capacity) -> SplitSearcher:
         # Slices end at the edge of a column, so one can exceed its share by the widest column.
         bins, widest = int(self.whole_layout.slices[-1]), max(BYTE_CODES, int(self._bundling.radix.max(initial=0)))
-        slice_bins = min(bins, bins // self._searchers + widest)
+        slice_bins = min(bins, (bins + self._sparse_cost) // self._searchers + widest)
         return make_searcher(position, self._cuts, capacity.slots, capacity.outputs, slice_bins)
 
     def context(self, params: TreeParams, request: TreeRequest) -> TreeContext:
@@ -75,7 +75,7 @@ class HistogramPlan:
         return TreeContext(layout, self._cuts, self._bundling, params, request.scale, request.column_key)
 
     def _lay_out(self, in_tree: np.ndarray) -> HistogramLayout:
-        return place_features(self._features, self._bundling, in_tree, self._searchers)
+        return place_features(self._features, self._bundling, in_tree, self._searchers, self._sparse_cost)
 
 
 class TreeBuilder:
@@ -85,6 +85,7 @@ class TreeBuilder:
     """
 
     levels_have_latency = False  # whether each level costs a fixed wait, even on one worker
+    entry_cost = 0  # in bins: what each of a row's sparse entries adds to the work of a thread whose slice has any
     grows_together = True  # whether several builders can each have a tree under way
 
     def __init__(
@@ -95,7 +96,8 @@ class TreeBuilder:
         self.team = team = team or Team(worker, config.hosts, config.threads)
         self.threads, self.barrier, self._place = team.threads, team.barrier, place
         self.shards: list[ShardRows | DistinctRows] = []
-        self.plan = plan = HistogramPlan(self.cuts, self.bundling, config.searchers)
+        sparse_cost = int(self.entry_cost * self.bundling.row_entries)
+        self.plan = plan = HistogramPlan(self.cuts, self.bundling, config.searchers, sparse_cost)
         self.whole_layout, capacity = plan.whole_layout, config.capacity
         self.frontiers = [make_frontier(capacity) for _ in self.threads]
         self.buffers = make_buffers(team.size, capacity, self.whole_layout, team.zeros)

@@ -50,6 +50,8 @@ class FeatureParallelBuilder(TreeBuilder):
     columns that it searches, and repeats the cheap partitioning of the rows.
     """
 
+    entry_cost = 3 * BYTE_STRIDE // 2  # it adds all of them, each more slowly than a byte column's code
+
     def take_rows(self, inputs: list[TreeInput], outputs: slice) -> None:
         self.shards = [rows_of(inputs[0], outputs, self.config.capacity, thread) for thread in self.threads]
 

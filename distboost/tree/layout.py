@@ -50,12 +50,19 @@ def make_layout(cuts: Cuts, bundling: Bundling, in_tree: np.ndarray, searchers: 
     return place_features(describe_features(cuts, bundling), bundling, in_tree, searchers)
 
 
-def place_features(described: np.ndarray, bundling: Bundling, in_tree: np.ndarray, searchers: int) -> HistogramLayout:
-    """The part of `make_layout` that differs from tree to tree, given `describe_features`."""
+def place_features(
+    described: np.ndarray, bundling: Bundling, in_tree: np.ndarray, searchers: int, sparse_cost: int = 0
+) -> HistogramLayout:
+    """The part of `make_layout` that differs from tree to tree, given `describe_features`.
+
+    Any slice with sparse columns has further work, worth `sparse_cost` bins. So the others get more of the dense ones.
+    """
     entries, count = np.empty_like(described), len(described)
     columns, starts = np.empty(count, np.uint32), np.empty(count + 1, np.int64)
     slices, first_entries = np.empty(searchers + 1, np.int64), np.empty(searchers + 1, np.int64)
-    placed, byte_end, wide_end = _place(described, bundling, in_tree, entries, columns, starts, slices, first_entries)
+    placed, byte_end, wide_end = _place(
+        described, bundling, in_tree, sparse_cost, entries, columns, starts, slices, first_entries
+    )
     dense = columns[:byte_end], columns[byte_end:wide_end], starts[byte_end : wide_end + 1]
     return HistogramLayout(in_tree, entries[:placed], *dense, slices, first_entries)
 
@@ -82,6 +89,7 @@ def _place(
     described: np.ndarray,
     bundling: Bundling,
     in_tree: np.ndarray,
+    sparse_cost: int,
     entries: np.ndarray,
     columns: np.ndarray,
     starts: np.ndarray,
@@ -109,7 +117,9 @@ def _place(
         entries[index]["group"] = min(max(singles, 1), _GROUP)
     edge = first = 0
     for searcher in range(len(slices)):
-        while starts[edge] < starts[count] * searcher // (len(slices) - 1):
+        even = starts[count] * searcher // (len(slices) - 1)
+        weighted = min((starts[count] + sparse_cost) * searcher // (len(slices) - 1), starts[wide_end])
+        while starts[edge] < max(even, weighted):
             edge += 1
         while first < placed and entries[first]["offset"] < starts[edge]:
             first += 1

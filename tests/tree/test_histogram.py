@@ -8,7 +8,7 @@ from distboost.data.binned import BYTE_CODES, SPARSE
 from distboost.jit import kernel
 from distboost.tree.fixed_point import RUN_ROWS
 from distboost.tree.histogram import _CACHED_BINS, SCRATCH_WORDS, HistogramPart, RowGradients, build_histogram
-from distboost.tree.layout import make_layout
+from distboost.tree.layout import BYTE_STRIDE, describe_features, make_layout, place_features
 from distboost.tree.occupancy import LINE_BINS, histogram_rows, mark_all
 from tests.guards import guarded
 from tests.tree.references import KINDS, ROWS, bin_matrix, binned_rows, draw_gradients, in_fixed_point, marked_lines
@@ -139,3 +139,18 @@ def test_the_slices_divide_a_histogram_between_whole_columns(kind, searchers):
     assert len(layout.slices) == searchers + 1
     assert (np.diff(layout.slices) >= 0).all()
     assert set(layout.slices) <= {*layout.entries["offset"], layout.slices[-1]}
+
+
+@pytest.mark.parametrize("searchers", [2, 3])
+@pytest.mark.parametrize("cost", [0, 900, 10**6])
+def test_costly_sparse_columns_leave_more_dense_ones_to_the_other_slices(searchers, cost):
+    x = np.random.default_rng(0).standard_normal((ROWS, 40))
+    x[:, 12:] = x[:, 12:] > 2
+    binned = bin_matrix(db.DMatrix(x), 256)
+    described = describe_features(binned.cuts, binned.bundling)
+    even, found = (place_features(described, binned.bundling, np.ones(40, bool), searchers, each) for each in (0, cost))
+    sparse_start, bins = found.wide_offsets[-1], found.slices[-1]
+    assert sparse_start < bins == even.slices[-1]
+    assert (found.slices[1] > even.slices[1]) == (cost > 0)
+    assert (found.slices[:-1] <= sparse_start).all()
+    assert np.diff(found.slices).max() <= (bins + cost) // searchers + BYTE_STRIDE
