@@ -160,7 +160,10 @@ class _Tuner:
             log.info("After %s, the best %s is %.6g.", trials, self._metric, score)
         self._fitter.close()
         if not math.isfinite(search.ranking[0].best[0]):
-            raise DataError(f"No trial has a score: {self._metric} is not a number on {self._validation.description}.")
+            raise DataError(
+                f"No trial has a score: {self._metric} is not a number on {self._validation.description}. A fold may "
+                "lack a class, or rows with a weight. Use fewer folds, a larger holdout or another metric."
+            )
 
     def finish(self, deadline: float) -> TuneResult:
         best = self._search.ranking[0]

@@ -71,6 +71,8 @@ class Space:
         """The fields of a `Setting` that have an effect."""
         given, sizes = self.fixed.given(), self._category_counts()
         names = [name for name in Setting._fields if DECLARATIONS[name].scope.holds(self.fixed) and name not in given]
+        if self.fixed.tree_method == "exact":  # which cannot sample by node
+            names = [name for name in names if name != "colsample_bynode"]
         if self._limits_leaves and "max_depth" in given:
             names.append("max_depth")
         return [name for name in names if sizes or not name.startswith("max_cat")]

@@ -71,6 +71,13 @@ def test_what_is_set_stays_fixed():
     assert all(result.trials[name].nunique() > 1 for name in ("min_child_weight", "subsample", "gamma", "reg_alpha"))
 
 
+@pytest.mark.parametrize("params", [{"tree_method": "exact"}, {"tree_method": "approx"}, {"booster": "dart"}])
+def test_other_methods(params):
+    data = db.DMatrix(X[:200], Y[:200])
+    result = db.tune(params | QUICK, data, trials=8)
+    assert result.model.save_raw() == db.train(result.params, data, result.rounds).save_raw()
+
+
 def test_leaves_are_searched_for_leaf_wise_trees():
     result = db.tune({"grow_policy": "lossguide"} | QUICK, table())
     assert result.trials["max_leaves"].nunique() > 2 and set(result.trials["max_depth"]) == {0}
@@ -134,6 +141,7 @@ def test_notices_are_not_repeated_for_each_fit(caplog):
         ({}, {"evals": [(table(), "same")]}, "which is the training rows"),
         ({}, {"valid_by": "absent"}, "absent"),
         ({}, {"group_by": "size"}, "too few groups of 'size'"),
+        ({"eval_metric": "auc"}, {"folds": [(range(1, 900), [0])], "trials": 1}, "A fold may lack a class"),
         ({}, {"resume": True}, "need save_name"),
     ],
 )
