@@ -11,7 +11,7 @@ import numpy as np
 from distboost.data.binned import BinnedRows
 from distboost.distributed.binned_shard import BinnedShard
 from distboost.jit import kernel, signed
-from distboost.numerics.intrinsics import add_to_bin, address, load_pair
+from distboost.numerics.intrinsics import add_to_bin, address, load_pair, trailing_zeros
 from distboost.numerics.randomness import GOLDEN_RATIO
 from distboost.tree.amounts import gather_packed, gather_pairs
 from distboost.tree.fixed_point import GradientScale
@@ -19,15 +19,14 @@ from distboost.tree.occupancy import BIN_BYTES
 from distboost.tree.partition import Partition, set_root_rows
 
 _KEY_BYTES = 8  # the most byte columns
-_MOST_DISTINCT = 2**16
+_MOST_DISTINCT = 2**18
 _LEAST_ROWS, _LEAST_DUPLICATES = 10_000, 4  # of a shard, and of an average distinct row. With fewer nothing is gained
-_SLOT_BITS = 17
 AMOUNT_ROWS = 512  # whose amounts fit the first-level cache
 
 
 class Duplicates(NamedTuple):
     distinct: BinnedRows
-    numbers: np.ndarray  # uint16[rows]: which distinct row each one is
+    numbers: np.ndarray  # uint32[rows]: which distinct row each one is
 
 
 def find_duplicates(binned: BinnedShard) -> Duplicates | None:
@@ -39,23 +38,25 @@ def find_duplicates(binned: BinnedShard) -> Duplicates | None:
     columns = len(bins.byte_columns)
     if not 0 < columns <= _KEY_BYTES or len(bins.wide_columns) or len(bins.bin_starts) > 1:
         return None
-    keys, numbers = np.zeros(min(_MOST_DISTINCT, rows // _LEAST_DUPLICATES), np.uint64), np.empty(rows, np.uint16)
-    if not (count := _number_rows(bins.byte_rows, columns, np.full(2**_SLOT_BITS, -1, np.int32), keys, numbers)):
+    keys, numbers = np.zeros(min(_MOST_DISTINCT, rows // _LEAST_DUPLICATES), np.uint64), np.empty(rows, np.uint32)
+    slots = np.full(2 << (len(keys) - 1).bit_length(), -1, np.int32)
+    if not (count := _number_rows(bins.byte_rows, columns, slots, keys, numbers)):
         return None
-    binned.budget.count(numbers)
     by_row = keys[:count].view(np.uint8).reshape(count, _KEY_BYTES)
-    return Duplicates(bins._replace(byte_rows=by_row, byte_columns=by_row.T[:columns].copy()), numbers)
+    by_column = by_row.T[:columns].copy()
+    binned.budget.count(numbers, keys, by_column)
+    return Duplicates(bins._replace(byte_rows=by_row, byte_columns=by_column), numbers)
 
 
 @kernel
 def _number_rows(byte_rows: np.ndarray, columns: int, slots: np.ndarray, keys: np.ndarray, numbers: np.ndarray) -> int:
     """With a hash table of the rows' bytes. Returns how many are distinct, or 0 if `keys` has no room for them."""
-    count = 0
+    count, shift = 0, np.uint64(64 - trailing_zeros(len(slots)))
     for row in range(np.uint64(len(numbers))):
         key = np.uint64(0)
         for column in range(np.uint64(columns)):
             key |= np.uint64(byte_rows[row, column]) << (np.uint64(8) * column)
-        slot = (key * GOLDEN_RATIO) >> np.uint64(64 - _SLOT_BITS)
+        slot = (key * GOLDEN_RATIO) >> shift
         while slots[slot] >= 0 and keys[np.uint32(slots[slot])] != key:
             slot = (slot + np.uint64(1)) & np.uint64(len(slots) - 1)
         if slots[slot] < 0:

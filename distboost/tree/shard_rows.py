@@ -7,6 +7,7 @@ import numpy as np
 
 from distboost.data.binned import BinnedRows, Bundling, Cuts
 from distboost.distributed.binned_shard import BinnedShard
+from distboost.distributed.budget import MemoryBudget
 from distboost.distributed.pages import PagedBins
 from distboost.distributed.shard import TreeInput
 from distboost.jit import formula, kernel
@@ -78,13 +79,14 @@ class DistinctRows:
 
     rows: ShardRows
 
-    def __init__(self, duplicates: Duplicates, capacity: Capacity) -> None:
+    def __init__(self, duplicates: Duplicates, capacity: Capacity, budget: MemoryBudget) -> None:
         count, self.capacity, self._duplicates = len(duplicates.distinct.byte_rows), capacity, duplicates
         self._partition, self._amounts = make_partition(count, capacity.nodes), np.zeros(3 * AMOUNT_ROWS, np.int64)
         self._sums, self._values = (
             np.zeros((capacity.outputs, count, 2), np.int64),
             np.full((capacity.outputs, count), -0.0),
         )
+        budget.count(self._sums, self._values, self._partition.order)
 
     def scan(self) -> Iterator[PageRows]:
         yield PageRows(self._partition, self._duplicates.distinct, self.rows.gradients, 0, self._sums)
@@ -107,7 +109,7 @@ class _DistinctCopies:
     """Those that are kept with a shard's bins."""
 
     def __init__(self, binned: BinnedShard) -> None:
-        self._duplicates = find_duplicates(binned)
+        self._duplicates, self._budget = find_duplicates(binned), binned.budget
         self._copies: dict[int, DistinctRows] = {}
 
     def replace(self, rows: ShardRows, capacity: Capacity) -> ShardRows | DistinctRows:
@@ -115,7 +117,7 @@ class _DistinctCopies:
             return rows
         kept = self._copies.get(rows.copy)
         if kept is None or kept.capacity != capacity:
-            kept = self._copies[rows.copy] = DistinctRows(self._duplicates, capacity)
+            kept = self._copies[rows.copy] = DistinctRows(self._duplicates, capacity, self._budget)
         kept.rows = rows
         return kept
 

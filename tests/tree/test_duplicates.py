@@ -61,3 +61,11 @@ def test_distinct_rows_give_the_model_and_the_scores_of_all_rows(params, monkeyp
     monkeypatch.setattr(duplicates, "_LEAST_ROWS", ROWS + 1)
     assert train() == from_distinct
     assert found[-1] is None
+
+
+def test_more_distinct_rows_than_sixteen_bits_can_number():
+    x = np.random.default_rng(0).integers(0, [50, 50, 30], (320_000, 3)).astype(np.float32)
+    binned = bin_matrix(db.DMatrix(x), 256)
+    distinct, numbers = find_duplicates(binned)
+    assert len(distinct.byte_rows) > 2**16
+    np.testing.assert_array_equal(distinct.byte_columns[:, numbers], binned.bins.byte_columns)
