@@ -27,11 +27,16 @@ def power_of_two(exponent: int) -> float:
 
 
 @formula
+def nearest_integer(x: float) -> int:
+    """For sizes below 2 ** 51. Unlike a conversion, it fills vectors on every CPU."""
+    return int(np.float64(x + _ROUNDER).view(np.int64) - _ROUNDER_BITS)
+
+
+@formula
 def exp(x: float) -> float:
     bounded = -746.0 if x < -746.0 else x
     bounded = 710.0 if bounded > 710.0 else bounded
-    shifted = bounded * LOG2_E + _ROUNDER
-    whole = shifted - _ROUNDER
+    whole = bounded * LOG2_E + _ROUNDER - _ROUNDER
     r = bounded - whole * _LN2_HIGH - whole * _LN2_LOW
     # The Taylor series to r ** 13, grouped so that the multiplications need not wait for one another.
     r2 = r * r
@@ -40,7 +45,7 @@ def exp(x: float) -> float:
     middle = (1 / 720 + r * (1 / 5040)) + r2 * (1 / 40320 + r * (1 / 362880))
     high = (1 / 3628800 + r * (1 / 39916800)) + r2 * (1 / 479001600 + r * (1 / 6227020800))
     series = 1.0 + (r + r2 * (low + r4 * (middle + r4 * high)))
-    exponent = int(np.float64(shifted).view(np.int64) - _ROUNDER_BITS) if x == x else 0
+    exponent = nearest_integer(bounded * LOG2_E) if x == x else 0
     # A single power of two could not give a subnormal number or infinity, so the exponent is split in two.
     half = exponent >> 1
     return series * power_of_two(half) * power_of_two(exponent - half)
@@ -61,7 +66,7 @@ def log(x: float) -> float:
     low = (2 / 3 + z * (2 / 5)) + z2 * (2 / 7 + z * (2 / 9))
     middle = (2 / 11 + z * (2 / 13)) + z2 * (2 / 15 + z * (2 / 17))
     tail = z * (low + z4 * (middle + z4 * (2 / 19 + z * (2 / 21))))
-    whole = float(exponent - (54 if subnormal else 0))
+    whole = float(np.int32(exponent - (54 if subnormal else 0)))  # AVX2 converts no vectors of int64
     result: float = whole * _LN2_HIGH + (f - (s * (f - tail) - whole * _LN2_LOW))
     result = result if x < math.inf else x
     result = -math.inf if x == 0.0 else result

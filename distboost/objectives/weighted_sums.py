@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from distboost.data.distributed_rows import ScoredRows, cached_per_shard
-from distboost.jit import kernel, kernel_factory
+from distboost.jit import interleaved, kernel, kernel_factory
 from distboost.numerics.exact_sums import CHUNK, SUM_SIZE, add_and_clear, add_sums, exact_sum, to_float
 from distboost.objectives.base import LabelColumns, label_at
 
@@ -91,4 +91,4 @@ def _sum_kernel(term: Callable[..., float]) -> Callable[..., None]:
                 terms[i] = value
             add_and_clear(digits, terms[:count])
 
-    return kernel(add)
+    return kernel(interleaved(add))
