@@ -25,6 +25,7 @@ from distboost.tree.sampling import RowSample, is_sampled
 _UNREACHED = -1
 _AHEAD = np.uint64(32)  # rows between a prefetch and its use
 _SEARCH_COST = 6  # of finding a column among one row's entries, in entries that could be unpacked and cleared instead
+_CLEARED_TOGETHER = 16  # consecutive rows, in the time of one scattered one
 _BLOCK_ROWS, _NODE_ROWS = 2**15, 256  # in a block of margins, and at least so many for each node
 _BY_BIN, _BY_CODE = 0, 1
 
@@ -157,10 +158,10 @@ def split_rows(partition: Partition, nodes: Nodes, node: int, bins: BinnedRows, 
     ]
     store, column = bundling.store[feature], signed(bundling.column[feature])
     default = signed(bundling.default[feature])
-    has_columns, entries = len(bins.column_starts) > 0, range(0)
+    has_columns, begin, end = len(bins.column_starts) > 0, 0, 0
     if store == SPARSE and has_columns:
-        entries = range(bins.column_starts[column], bins.column_starts[column + 1])
-    if store == SPARSE and len(bins.row_starts) and (not has_columns or _SEARCH_COST * len(rows) < len(entries)):
+        begin, end = bins.column_starts[column], bins.column_starts[column + 1]
+    if store == SPARSE and len(bins.row_starts) and (not has_columns or _SEARCH_COST * len(rows) < end - begin):
         lefts = _partition_sparse_rows(rows, bins, column, default, partition.tables[_BY_BIN], target)
     elif store == BYTE and has_columns:
         lefts = _partition_rows(rows, bins.byte_columns[column], goes_left, target)
@@ -170,14 +171,28 @@ def split_rows(partition: Partition, nodes: Nodes, node: int, bins: BinnedRows, 
         width = bins.wide_rows.strides[0] if wide else bins.byte_rows.strides[0]
         lefts = _partition_dense_rows(rows, codes, width, wide, goes_left, target)
     else:
-        for entry in entries:
-            partition.unpacked[bins.column_rows[np.uint64(entry)]] = bins.column_bins[np.uint64(entry)] ^ default
-        wide_codes = partition.unpacked if store == SPARSE else bins.wide_columns[column]
-        lefts = _partition_rows(rows, wide_codes, goes_left, target)
-        for entry in entries:
-            partition.unpacked[bins.column_rows[np.uint64(entry)]] = 0
+        listed, unpacked = bins.column_rows[begin:end], partition.unpacked[: partition.order.shape[1]]
+        _unpack_column(listed, bins.column_bins[begin:end], default, unpacked)
+        lefts = _partition_rows(rows, unpacked if store == SPARSE else bins.wide_columns[column], goes_left, target)
+        _clear_column(listed, unpacked)
     partition.ranges[info["left"], 0], partition.ranges[info["left"], 1] = start, start + lefts
     partition.ranges[info["left"] + 1, 0], partition.ranges[info["left"] + 1, 1] = start + lefts, stop
+
+
+@device_function
+def _unpack_column(rows: np.ndarray, bins: np.ndarray, default: int, unpacked: np.ndarray) -> None:
+    for entry in range(np.uint64(len(rows))):
+        unpacked[rows[entry]] = bins[entry] ^ default
+
+
+@device_function
+def _clear_column(rows: np.ndarray, unpacked: np.ndarray) -> None:
+    if _CLEARED_TOGETHER * len(rows) > len(unpacked):
+        for row in range(np.uint64(len(unpacked))):
+            unpacked[row] = 0
+    else:
+        for row in rows:
+            unpacked[row] = 0
 
 
 @device_function

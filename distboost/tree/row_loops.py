@@ -17,7 +17,7 @@ from distboost.numerics.llvm import INT8, INT32, INT64, emit_prefetch, intrinsic
 from distboost.tree.layout import BYTE_STRIDE
 
 PACKED_STRIDE = BYTE_STRIDE + 4  # a cache line more than the codes, as in a histogram of pairs
-_UNROLLED = 16
+_UNROLLED, _PADDED_ENTRIES = 32, 16  # of a sparse row, and of a short one that is padded
 AHEAD = 24  # rows between a prefetch and its use
 COPIED_ROWS = 8
 # The forms of a pass, and the most columns of each. Codes fill consecutive words or their halves, or are found by row.
@@ -198,15 +198,26 @@ def add_sparse_rows(_: Any, run: Any, starts: Any, entries: Any, total: Any, lea
                 room = builder.sub(total, builder.lshr(builder.sub(first, entries), INT64(2)))
                 steps = builder.select(builder.icmp_signed("<", room, least), count, least)
                 steps = builder.select(builder.icmp_signed("<", steps, count), count, steps)
-            amount, end = builder.load(_cell(builder, run.amounts, kind, index), align=8), builder.append_basic_block()
-            with cgutils.for_range_slice(builder, INT64(0), steps, INT64(_UNROLLED)) as (done, _):
-                for step in range(_UNROLLED):
-                    cell = _cell(builder, target, kind, _element(builder, first, INT32, builder.add(done, INT64(step))))
-                    is_meant = builder.icmp_signed(">", builder.sub(count, done), INT64(step))
-                    _add(builder, cell, builder.select(is_meant, amount, kind(None)) if pads else amount)
-                    _go_on_if(builder, builder.icmp_signed(">", builder.sub(steps, done), INT64(step + 1)), end)
-            builder.branch(end)
-            builder.position_at_end(end)
+            amount = builder.load(_cell(builder, run.amounts, kind, index), align=8)
+
+            def add_entry(position: Any) -> None:
+                cell = _cell(builder, target, kind, _element(builder, first, INT32, position))
+                is_meant = builder.icmp_signed(">", count, position)
+                _add(builder, cell, builder.select(is_meant, amount, kind(None)) if pads else amount)
+
+            # One jump, to as far before the end of the unrolled updates as the row is long.
+            unrolled = _PADDED_ENTRIES if pads else _UNROLLED
+            blocks = [builder.append_basic_block() for _ in range(unrolled + 2)]
+            switch = builder.switch(steps, blocks[-1])
+            builder.position_at_end(blocks[-1])
+            with cgutils.for_range(builder, steps, INT64(unrolled)) as loop:
+                add_entry(loop.index)
+            for left in range(unrolled, -1, -1):
+                switch.add_case(INT64(left), blocks[left])
+                builder.branch(blocks[left])
+                builder.position_at_end(blocks[left])
+                if left:
+                    add_entry(INT64(left - 1))
 
         for kind in _each_kind(builder, run.is_packed):
             with builder.if_else(builder.icmp_signed(">", least, INT64(0))) as branches:
