@@ -19,14 +19,12 @@ from distboost.data.binned import BYTE_CODES
 from distboost.device.gpu import Array
 from distboost.device.language import Kernel, cuda, gpu_kernel
 from distboost.jit import signed
-from distboost.tree.fixed_point import PACKED_RUN
+from distboost.tree.fixed_point import KEPT_SUM, RUN_ROWS
 
 PANEL = 32
 UNUSED = -1  # in place of a column's offset
 _CELLS = PANEL * BYTE_CODES
 _THREADS = 512
-# Packed sums that have passed an eighth of their range move to global memory, which leaves room for this many rows.
-_SPILL_ROWS, _LARGE = (PACKED_RUN + 1) // 8 * 7, 2**28
 _JOB_ROWS = 1024  # as much work as it is to move a block's sums to global memory
 
 
@@ -88,8 +86,8 @@ def _add_rows(
     # A row's number is loaded two turns before its use, and its values one turn before.
     row, coming = rows[np.uint32(min(at, final))], rows[np.uint32(min(at + step, final))]
     word, amount = words[row, position], amounts[row]
-    for done in range(0, len(rows), _SPILL_ROWS):
-        stop = min(done + _SPILL_ROWS, len(rows))
+    for done in range(0, len(rows), RUN_ROWS):
+        stop = min(done + RUN_ROWS, len(rows))
         while at < stop:
             row, coming = coming, rows[np.uint32(min(at + 2 * step, final))]
             next_word, next_amount = words[row, position], amounts[row]
@@ -97,7 +95,7 @@ def _add_rows(
                 _add_word(cells, word, amount, lane, packed)
             word, amount, at = next_word, next_amount, at + step
         if packed and stop < len(rows):
-            _move_sums(cells, offsets, histogram, packed, half, _LARGE)
+            _move_sums(cells, offsets, histogram, packed, half, KEPT_SUM)
     _move_sums(cells, offsets, histogram, packed, half, 1)
 
 

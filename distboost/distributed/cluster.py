@@ -29,6 +29,7 @@ Args = ParamSpec("Args")
 log = logging.getLogger("distboost")
 
 _SHARD_COST = 150_000  # one more shard costs a tree about as much as this many cells do
+_ROW_COST = 10  # in cells: of a row's gradients, partitions and margin
 _FEW_ROWS, _FEW_CELLS, _FEW_WIDE_ROWS = 20_000, 2_000_000, 8000
 _TREE_THREAD_CELLS = 1_500_000  # with more for each thread, dividing the rows is as quick
 _MOST_LOSSES_IN_A_ROW = 10
@@ -90,7 +91,7 @@ class Cluster:
         """Give small data fewer shards, since each one's histograms must be cleared and summed for every node."""
         threads = self.group.threads
         searched = dataset.schema.feature_count * min(dataset.rows, 256) * min(dataset.rows // 8, 64)
-        worthwhile = max(1, math.isqrt((dataset.entries + searched) // _SHARD_COST))
+        worthwhile = max(1, math.isqrt((dataset.entries + _ROW_COST * dataset.rows + searched) // _SHARD_COST))
         # Threads can still divide one shard's columns among them, which is quicker for few rows.
         most_rows = _FEW_ROWS if dataset.entries <= _FEW_CELLS else _FEW_WIDE_ROWS
         few_rows = dataset.rows <= most_rows and not dataset.sparse
