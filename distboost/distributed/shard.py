@@ -109,6 +109,13 @@ class Shard:
         _compress(margins.values, mask, chosen)
         return replace(whole, margins=chosen)
 
+    def scored_at(self, subset: int, start: np.ndarray) -> ScoredRows:
+        """A subset's targets, with the margins of a model that has no rounds yet."""
+        rows = self._scored[subset]
+        margins = np.empty((len(start), rows.targets.rows))
+        margins[:] = rows.targets.start_margins(start)
+        return replace(rows, margins=margins, scratch={})
+
     def fetch_margins(self) -> None:
         for margins in self.margins:
             margins.fetch()
@@ -202,10 +209,7 @@ class ConstantRows:
     """A shard's part of one set, with the margins that a model has before its first round. It is `HasScoredRows`."""
 
     def __init__(self, shard: Shard, subset: int, start: np.ndarray) -> None:
-        rows = shard.fetch_scored(subset)
-        margins = np.empty_like(rows.margins)
-        margins[:] = rows.targets.start_margins(start)
-        self._rows = replace(rows, margins=margins, scratch={})
+        self._rows = shard.scored_at(subset, start)
 
     def fetch_scored(self, subset: int) -> ScoredRows:
         return self._rows

@@ -33,6 +33,14 @@ def nearest_integer(x: float) -> int:
 
 
 @formula
+def truncated(x: float) -> float:
+    """For sizes below 2 ** 51. A GPU's kernels have no `np.trunc`."""
+    size = abs(x) + _ROUNDER - _ROUNDER
+    size = size - 1.0 if size > abs(x) else size
+    return -size if x < 0.0 else size
+
+
+@formula
 def exp(x: float) -> float:
     bounded = -746.0 if x < -746.0 else x
     bounded = 710.0 if bounded > 710.0 else bounded

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from distboost.jit import formula, kernel, signed
-from distboost.numerics.elementary import nearest_integer, power_of_two
+from distboost.numerics.elementary import nearest_integer, power_of_two, truncated
 
 _DIGIT_BITS = 40  # leaves room to add eight million sums before a carry
 _LOWEST_BIT = -1000  # smaller parts of a term are dropped, in the same way on every shard
@@ -63,7 +63,7 @@ def add_and_clear(digits: np.ndarray, terms: np.ndarray) -> None:
             per_unit = power_of_two(-_LOWEST_BIT - place * _DIGIT_BITS)
             total = 0
             for i in range(len(chunk)):
-                digit = np.trunc(chunk[i] * per_unit)
+                digit = truncated(chunk[i] * per_unit)
                 chunk[i] -= digit * unit
                 total += nearest_integer(digit)
             digits[place] += total

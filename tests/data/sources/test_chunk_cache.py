@@ -82,7 +82,7 @@ def test_libsvm_is_parsed_once(tmp_path, parses, on_disk):
 )
 def test_any_projection_gives_what_it_gives_without_a_cache(path, on_disk, projection):
     [block] = describe(DMatrix(path, "y", drop=["day"])).blocks(1)
-    fragment = block.source._fragments[2].between(1, 9)
+    fragment = block.source.fragments[2].between(1, 9)
     expected = list(fragment.read(projection))
     _cache = open_chunk_cache()
     decode(describe(DMatrix(path, "y", drop=["day"])))
