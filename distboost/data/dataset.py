@@ -90,6 +90,11 @@ class Dataset:
         return self._info.entries * self.rows // max(self._info.reader.rows, 1)
 
     @property
+    def source_entries(self) -> int:
+        """With those of the source's rows that are not selected."""
+        return self._info.entries
+
+    @property
     def label_columns(self) -> int:
         return self._width("label")
 

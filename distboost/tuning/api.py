@@ -205,16 +205,17 @@ class _Tuner:
 
     def _train(self, params: Params, rounds: int, deadline: float) -> Booster:
         stopping = [EarlyStopping(max(rounds // 8, 10), save_best=True)] if self._evals else []
-        return train(
-            params,  # type: ignore[arg-type]
-            self._data.train,
-            2 * rounds if stopping else rounds,
-            self._evals,
-            callbacks=stopping,
-            workers=self._workers,
-            verbose_eval=False,
-            max_time=None if deadline == math.inf else max(deadline - time.monotonic(), 1e-9),
-        )
+        with self._fitter.final_workers() as workers:
+            return train(
+                params,  # type: ignore[arg-type]
+                self._data.train,
+                2 * rounds if stopping else rounds,
+                self._evals,
+                callbacks=stopping,
+                workers=workers,
+                verbose_eval=False,
+                max_time=None if deadline == math.inf else max(deadline - time.monotonic(), 1e-9),
+            )
 
     def _compare_with_constant(self, best: Trial) -> None:
         """`train` has done that if there are evaluation sets. Here the last fold decides."""

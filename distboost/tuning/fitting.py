@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -89,8 +89,6 @@ def _late_gain(model: Model) -> float:
 class Fitter:
     """Runs jobs one after another, each on all the workers."""
 
-    at_a_time = 1
-
     def __init__(self, cluster: Cluster, data: TuningData) -> None:
         self._cluster, self._data = cluster, data
 
@@ -100,6 +98,10 @@ class Fitter:
             yield job, run_job(self._cluster.workers, self._data, job, lambda: time.monotonic() >= deadline)
             if time.monotonic() >= deadline:
                 return
+
+    def final_workers(self) -> AbstractContextManager[Workers]:
+        """For the final fit, whose rounds should take no longer than the jobs' did."""
+        return nullcontext(self._cluster.workers)
 
     def close(self) -> None:
         """Free what the workers hold for it."""
@@ -111,10 +113,13 @@ class ParallelFitter(Fitter):
     def __init__(self, cluster: Cluster, data: TuningData, datasets: Sequence[CachedDataset]) -> None:
         super().__init__(cluster, data)
         self._replica, self._ref = cluster.attempt(Replica.of, cluster, datasets), new_ref()
-        self.at_a_time = sum(member.threads for member in cluster.group.members)
 
     def run(self, jobs: Sequence[Job], deadline: float) -> Iterator[tuple[Job, Fit]]:
         return iter(self._cluster.attempt(self._run, jobs, deadline))
+
+    def final_workers(self) -> AbstractContextManager[Workers]:
+        """Between processes, a round of small data is mostly waiting."""
+        return super().final_workers() if self._cluster.group.in_process else self._replica.on_own_thread()
 
     def close(self) -> None:
         self._cluster.free(self._ref)
@@ -134,7 +139,10 @@ class ParallelFitter(Fitter):
 
 
 def make_fitter(cluster: Cluster, data: TuningData, datasets: Sequence[CachedDataset], params: Params) -> Fitter:
-    is_small = sum(cached.dataset.entries + cached.dataset.rows for cached in datasets) <= _MOST_REPLICATED_CELLS
+    # Another process would get the whole of an array or a table in memory, even if a slice takes few of its rows.
+    is_sent = not cluster.group.in_process and any(each.inputs.source.rows for each in (data.train, *dict(data.evals)))
+    cells = (each.dataset.source_entries if is_sent else each.dataset.entries for each in datasets)
+    is_small = sum(cells) + sum(each.dataset.rows for each in datasets) <= _MOST_REPLICATED_CELLS
     has_threads = sum(member.threads for member in cluster.group.members) > 1
     if is_small and has_threads and params.device == "cpu" and not cluster.workers.settings.max_memory:
         return ParallelFitter(cluster, data, datasets)

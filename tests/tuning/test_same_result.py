@@ -45,6 +45,21 @@ def test_on_any_workers(path, expected, workers, evaluated, either_way):
     assert outcome(path, evaluated=evaluated, workers=workers) == expected[evaluated]
 
 
+def test_from_a_ray_dataset(path, expected, ray_workers):
+    import ray.data
+
+    ray_workers.group()
+    rows = db.DMatrix(ray.data.from_arrow(parquet.read_table(path)), label="positive")
+    assert db.tune(PARAMS, rows, trials=TRIALS, workers=ray_workers).model.save_raw() == expected[False][0]
+
+
+def test_a_slice_does_not_send_its_whole_table_to_every_worker(process_workers, monkeypatch):
+    monkeypatch.setattr(fitting, "_MOST_REPLICATED_CELLS", 5000)
+    monkeypatch.delattr(fitting, "ParallelFitter")
+    rows = db.DMatrix(mixed_table(2000), label="positive", drop="y").slice(range(200))
+    assert db.tune(PARAMS, rows, trials=1, workers=process_workers).rounds > 0
+
+
 def test_the_rows_are_binned_once(path, monkeypatch):
     rows, bin_shard = [], loading.bin_shard
     monkeypatch.setattr(loading, "bin_shard", lambda block, *rest: rows.append(block.rows) or bin_shard(block, *rest))
