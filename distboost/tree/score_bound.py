@@ -11,6 +11,7 @@ three margins cover all rounding, here and in the full search.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,22 +110,30 @@ def _larger(builder: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
-def threshold_fraction(_: Any, at: Any, count: Any, start: Any, terms: Any) -> Any:
-    """The bits of the largest fraction of `start` plus the first few of `count` bins, from none to all."""
+def threshold_fraction(_: Any, at: Any, count: Any, start: Any, missing: Any, terms: Any) -> Any:
+    """The bits of the largest fraction of `start` plus the first few of `count` bins, with and without `missing`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        fractions = _Fractions(builder, args[3])
+        fractions = _Fractions(builder, args[4])
         start_g, start_h = (broadcast(builder, part, SUM_LANES) for part in cgutils.unpack_tuple(builder, args[2]))
         first = shuffle(builder, start_g, builder.sub(start_h, fractions.terms.least), [0, SUM_LANES] * 4)
         carry = cgutils.alloca_once_value(builder, first)
 
-        def body(low: Any, high: Any) -> None:
-            fractions.add(*running_sums(builder, low, high, carry, inclusive=False))
+        missing = cgutils.unpack_tuple(builder, args[3])
 
-        _for_blocks(builder, args[0], args[1], body)
+        def body(has_missing: bool, low: Any, high: Any) -> None:
+            sums = running_sums(builder, low, high, carry, inclusive=False)
+            fractions.add(*sums)
+            if has_missing:
+                fractions.add(*map(builder.add, sums, (broadcast(builder, part, SUM_LANES) for part in missing)))
+
+        with builder.if_else(builder.icmp_signed("!=", builder.or_(*missing), INT64(0))) as branches:
+            for branch, has_missing in zip(branches, (True, False), strict=True):
+                with branch:
+                    _for_blocks(builder, args[0], args[1], partial(body, has_missing))
         return fractions.largest()
 
-    return types.uint64(types.int64, types.int64, types.UniTuple(types.int64, 2), terms), generate
+    return types.uint64(types.int64, types.int64, *[types.UniTuple(types.int64, 2)] * 2, terms), generate
 
 
 @formula
@@ -134,13 +143,10 @@ def feature_fraction(
     """The same for all thresholds of a feature, whose `default` bin is left out after the first `below` of `count`."""
     lower = sum_bins(at, below) if below else (0, 0, 0, 0)
     fraction = np.uint64(0)
-    for case in range(4 if missing[0] | missing[1] else 2):
-        g, h = missing if case & 2 else (0, 0)
-        first, last = (0, below) if case & 1 else (below, count)
-        if not case & 1:
-            g, h = g + lower[0] + default[0], h + lower[1] + default[1]
-        if below or not case & 1:
-            fraction = max(fraction, threshold_fraction(at + BIN_BYTES * first, last - first, (g, h), terms))
+    for is_below in range(2 if below else 1):
+        first, last = (0, below) if is_below else (below, count)
+        start = (0, 0) if is_below else (lower[0] + default[0], lower[1] + default[1])
+        fraction = max(fraction, threshold_fraction(at + BIN_BYTES * first, last - first, start, missing, terms))
     return fraction
 
 
