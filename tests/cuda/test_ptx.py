@@ -8,6 +8,7 @@ import pytest
 import distboost as db
 from distboost.cuda.gradients import can_compute
 from distboost.device import compiler
+from distboost.device.card import CardArray
 from distboost.device.language import gpu_kernel
 from distboost.objectives.registry import make_objective
 from distboost.params import Params
@@ -36,11 +37,23 @@ def launches(simulator, monkeypatch):
     return seen
 
 
+def count_words(kind):
+    if not isinstance(kind, tuple):
+        return 1
+    is_array = kind and isinstance(kind[0], np.dtype)
+    return len(CardArray(0, (1,) * kind[1], kind[0]).words) if is_array else sum(map(count_words, kind))
+
+
 def assert_exact(launches, capability):
     for kernel, signature in launches:
         ptx = compiler.make_ptx(kernel, signature, capability)
         assert ".target sm_{}{}".format(*capability) in ptx
+        name = kernel.function.__name__
         assert not INEXACT.search(ptx), kernel.function.__qualname__
+        # A launch finds the kernel by this name, and passes it these words.
+        parameters = re.search(rf"\.entry {name}\((.*?)\)", ptx, re.DOTALL)[1]
+        assert re.findall(r"\.param \.[a-z](\d+)", parameters) == ["64"] * count_words(signature), name
+        assert compiler.assemble(ptx, capability).startswith(b"\x7fELF")
 
 
 @pytest.mark.filterwarnings("ignore:No tree has a split")
