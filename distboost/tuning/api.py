@@ -151,7 +151,9 @@ class _Tuner:
             reserved = _FINAL_SHARE * (deadline - self._began) if deadline < math.inf else 0.0
             if search.trials:
                 best = search.ranking[0]
-                least, wanted = (self._seconds(best, self._final_fit(best, rounds)) for rounds in (0, math.inf))
+                least, wanted = (
+                    self._round_seconds(best) * self._final_fit(best, each).rounds for each in (0, math.inf)
+                )
                 reserved = max(least, min(wanted, reserved))
                 if time.monotonic() >= deadline - reserved:
                     break
@@ -167,7 +169,8 @@ class _Tuner:
 
     def finish(self, deadline: float) -> TuneResult:
         best = self._search.ranking[0]
-        final = self._final_fit(best, (deadline - time.monotonic()) / self._seconds(best, _FinalFit(0, 1)))
+        self._compare_with_constant(best)
+        final = self._final_fit(best, (deadline - time.monotonic()) / self._round_seconds(best))
         params = self._given.updated(best.params | {"eta": final.eta}, warn=False)
         log.info("Training the model, for about %s at eta=%g.", counted(final.rounds, "round"), final.eta)
         model = self._train(params, final.rounds, deadline)
@@ -180,7 +183,6 @@ class _Tuner:
             score, method = self._sign * best.best[0], "is the best trial's. It is optimistic, as those rows chose it"
             method += " (time allowed only one fold)" * (len(self._data.folds) > 1)
         if not self._evals:
-            self._compare_with_constant(best)
             method += ". The model was then trained on all rows, which usually makes it a little better"
         table: Any = trials_table(self._search.trials, best, self._sign)
         return TuneResult(
@@ -199,9 +201,10 @@ class _Tuner:
             eta, rounds = lower, rounds * eta / lower
         return _FinalFit(eta, math.ceil(rounds))
 
-    def _seconds(self, best: Trial, final: _FinalFit) -> float:
-        each_round = sum(fit.seconds for fit in best.fits) / sum(len(fit.losses) for fit in best.fits)
-        return _SAFETY * final.rounds * each_round / self._validation.training_share
+    def _round_seconds(self, best: Trial) -> float:
+        """To be allowed for in the final fit."""
+        in_trial = sum(fit.seconds for fit in best.fits) / sum(len(fit.losses) for fit in best.fits)
+        return _SAFETY * in_trial / self._validation.training_share
 
     def _train(self, params: Params, rounds: int, deadline: float) -> Booster:
         stopping = [EarlyStopping(max(rounds // 8, 10), save_best=True)] if self._evals else []
@@ -218,8 +221,8 @@ class _Tuner:
             )
 
     def _compare_with_constant(self, best: Trial) -> None:
-        """`train` has done that if there are evaluation sets. Here the last fold decides."""
-        if best.is_finished:
+        """On the last fold. With evaluation sets, the final fit does it."""
+        if best.is_finished and not self._evals:
             with trial_run(self._workers, self._space.fixed, self._data, -1) as run:
                 score = self._sign * best.curves[-1, best.best[1] - 1]
                 if line := diagnostics.no_better_than_constant(run, {"test": {self._metric: score}}):

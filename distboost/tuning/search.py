@@ -78,8 +78,6 @@ class Search:
     def estimate(self) -> float:
         """Of the best trial's loss on new rows. Each fold scores the trial and the rounds that the others choose."""
         curves = [trial.curves for trial in self.ranking]
-        if len(curves[0]) == 1:
-            return _lowest(curves[0])[0]
         losses = []
         for fold in range(self._folds):
             choices = [(*_lowest(np.delete(own, fold, axis=0)), number) for number, own in enumerate(curves)]
