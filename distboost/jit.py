@@ -189,13 +189,14 @@ _recording = _Recording()
 
 
 @contextmanager
-def recording(calls: list[KernelCall]) -> Iterator[None]:
-    """Append to `calls` each call of a kernel that this thread makes in the block."""
+def recording(calls: list[KernelCall] | None) -> Iterator[None]:
+    """Append to `calls` each call of a kernel that this thread makes in the block. None pauses a recording."""
+    before = _recording.calls
     try:
         _recording.calls = calls
         yield
     finally:
-        _recording.calls = None
+        _recording.calls = before
 
 
 def native_function(called: Any, args: tuple[Any, ...]) -> int:

@@ -16,6 +16,7 @@ from distboost.data.binning.fingerprint import fingerprint_targets
 from distboost.data.binning.representatives import Representatives
 from distboost.distributed.budget import MemoryBudget
 from distboost.distributed.pages import PagedBins
+from distboost.jit import recording
 
 if TYPE_CHECKING:
     from distboost.data.binning.device_binner import DeviceColumns
@@ -99,7 +100,8 @@ class BinnedShard:
         """The one object of this type that is kept with the bins. It is made if there is none that is valid."""
         found = self.peek(kind)
         if found is None or not is_valid(found):
-            found = self._cached[kind] = make()
+            with recording(None):  # it is made once, even if a step that is replayed is the first to need it
+                found = self._cached[kind] = make()
         return found
 
     def forget_all_but(self, *kinds: type) -> None:

@@ -57,7 +57,9 @@ def main(hosts):
         assert addresses() == [*left, fifth.result().address]
 
     first, second = hosts.add(), hosts.add()
-    with db.Workers("ray", min_count=2, max_count=3, threads=1) as workers, ThreadPoolExecutor(1) as threads:
+    # If the driver summed the histograms, workers that cannot reach each other would simply go on.
+    workers = db.Workers("ray", min_count=2, max_count=3, threads=1, allreduce="reduce_scatter")
+    with workers, ThreadPoolExecutor(1) as threads:
         summary = train_through(workers, steps())
     changes = [event for event in summary["events"] if event["event"] != "balance"]
     assert [event["event"] for event in changes] == ["join", "loss", "join", "loss", "join"]

@@ -5,8 +5,10 @@ import pytest
 
 import distboost as db
 from distboost.boosters import row_passes
+from distboost.distributed import replay
 from distboost.distributed.replay import Replays
 from distboost.tree import planning, rounds
+from tests.samples import few_valued
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(1500, 9)).astype(np.float32)
@@ -82,3 +84,22 @@ def test_gradients_that_were_computed_ahead_are_dropped_if_another_run_has_used_
     with db.Workers("processes", count=1, threads=1) as workers:
         interrupted = db.train({}, data, 3, workers=workers, callbacks=[TrainAnother()], **options)
     assert interrupted.save_raw() == db.train({}, data, 3, **options).save_raw()
+
+
+@pytest.mark.parametrize("values", [3, 250], ids=["many duplicates", "few"])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_step_repeats_only_the_kernels_of_a_round(values, classes, monkeypatch):
+    """What the first tree prepares, such as the table of distinct rows, must not be prepared again over its remains."""
+    names, pack = set(), replay._Step._pack
+
+    def note(step, packer):
+        names.update(kernel.py_func.__name__ for calls in step.calls for kernel, _ in calls)
+        assert "_number_rows" not in names
+        return pack(step, packer)
+
+    monkeypatch.setattr(replay._Step, "_pack", note)
+    x, y = few_valued(30_000, 5, values=values)
+    data = db.DMatrix(x, np.digitize(y, np.quantile(y, [0.3, 0.6])[: classes - 1]))
+    params = {"objective": "multi:softprob", "num_class": classes, "max_depth": 2}
+    models = [db.train(params | {"nthread": threads}, data, 6).save_raw() for threads in (1, classes)]
+    assert models[0] == models[1] and "_add_leaves" in names
