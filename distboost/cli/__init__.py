@@ -9,7 +9,7 @@ import gc
 
 import click
 
-from distboost.cli import cv, inspect, predict, train, tune, warmup
+from distboost.cli import cv, inspect, predict, report, train, tune, warmup
 from distboost.cli.console import CommandGroup
 from distboost.version import __version__
 
@@ -23,7 +23,7 @@ from distboost.version import __version__
         predict.predict,
         predict.evaluate,
         inspect.inspect,
-        inspect.report,
+        report.report,
         warmup.warmup,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},

@@ -1,4 +1,4 @@
-"""`distboost inspect` and `distboost report`."""
+"""`distboost inspect`."""
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING
@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 import click
 
 from distboost.cli import options
-from distboost.cli.console import echo, echo_json, echo_table, log
+from distboost.cli.console import echo, echo_json, echo_table
 from distboost.errors import ModelError
 from distboost.storage import files
-from distboost.storage.outputs import check_outputs
 
 if TYPE_CHECKING:
     from distboost.report.model_info import ModelInfo
@@ -34,25 +33,6 @@ def inspect(model: str, as_json: bool) -> None:
         _print_info(info)
     if info["checksum"] == "bad":
         raise ModelError(f"The checksum of {files.redacted(model)} does not match.")
-
-
-@click.command(short_help="Write an HTML page about a model.")
-@click.argument("model")
-@click.option("--output", "-o", metavar="FILE.html", help="Default: MODEL's path with .html added.")
-def report(model: str, output: str | None) -> None:
-    """Write a page with MODEL's learning curves, importances, parameters and first tree.
-
-    It is a single HTML file, which loads nothing else and runs no script.
-    """
-    from distboost.report.model_info import read_model_file
-    from distboost.report.page import render
-
-    folder, name = files.split(model)
-    output = output or files.join(folder, f"{name}.html")
-    page = render(*read_model_file(model), title=name)
-    check_outputs({"--output": output}, [model])
-    files.write_atomically(output, page.encode())
-    log.info("Wrote %s", files.redacted(output))
 
 
 def _print_info(info: "ModelInfo") -> None:
