@@ -15,6 +15,7 @@ from distboost.model.format import dump_chunks, dumps, format_for, loads
 from distboost.model.model import HISTORY, Model
 from distboost.model.node_table import node_table
 from distboost.model.prediction import PredictionOptions, predict_data
+from distboost.model.preparation import prepare
 from distboost.params import GivenParams, Params
 from distboost.storage import files
 
@@ -111,6 +112,10 @@ class Booster:
         return predict_data(
             self._trained(), data, request, by_name=validate_features, missing=missing, base_margin=base_margin
         )
+
+    def prepare(self, data: Any) -> Any:
+        """The pandas frame from which XGBoost predicts, with this model's file, what `predict` does from `data`."""
+        return prepare(self._trained().schema, data)
 
     # Training one round at a time
 
