@@ -230,9 +230,13 @@ def describe(
             stacklevel=2,
         )
     if dataset.unseen:
-        counts = ", ".join(f"{count:,} in {name!r}" for name, count in dataset.unseen.items())
-        warnings.warn(f"Categories that training never saw are treated as missing: {counts}.", stacklevel=2)
+        warn_of_unseen(dataset.unseen)
     return dataset
+
+
+def warn_of_unseen(unseen: dict[str, int]) -> None:
+    counts = ", ".join(f"{count:,} in {name!r}" for name, count in unseen.items())
+    warnings.warn(f"Categories that training never saw are treated as missing: {counts}.", stacklevel=3)
 
 
 def describe_inputs(inputs: MatrixInputs, scan: Scan = scan_here, *, regroup: bool = True) -> Dataset:

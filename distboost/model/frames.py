@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from distboost.data.decoding.base import NeedsInspection
 from distboost.data.decoding.positional import array_markers
 from distboost.data.decoding.roles import UnifiedHeader, assign_roles
 from distboost.data.decoding.values import InvalidCell, to_names, to_numbers
@@ -28,10 +29,6 @@ from distboost.model.model import Model
 _CACHED_PLANS = 8
 _FEW_CELLS = 256  # up to here, looking each one up is quicker than finding the distinct ones
 _UNKNOWN = -1.0
-
-
-class NeedsInspection(Exception):
-    """Only the general path can read this frame."""
 
 
 class _Step(NamedTuple):

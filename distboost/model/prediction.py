@@ -14,9 +14,10 @@ import numpy as np
 from distboost.data.arguments import missing_value
 from distboost.data.batch import Batch, Targets
 from distboost.data.dataset import describe
+from distboost.data.decoding.base import NeedsInspection
 from distboost.data.decoding.positional import array_markers, check_seconds
 from distboost.data.matrix import DMatrix
-from distboost.data.sources.base import is_instance
+from distboost.data.sources.base import is_instance, is_keyed
 from distboost.errors import ModelError, ParameterError
 from distboost.model.model import Model
 from distboost.model.predictor import (
@@ -133,7 +134,17 @@ def predict_data(
 ) -> np.ndarray:
     """`data` is a DMatrix, or anything that one takes, along with its `options`."""
     missing = missing_value(options.get("missing"))
-    if options.get("base_margin") is None and options.get("feature_types") is None:
+    has_shortcuts = options.get("base_margin") is None and options.get("feature_types") is None
+    if is_keyed(data):
+        from distboost.data.decoding.records import unambiguous  # imports pyarrow
+        from distboost.model.records import RecordReader
+
+        data = unambiguous(data, model.schema)
+        if has_shortcuts and by_name and missing in (None, model.schema.missing):
+            with suppress(NeedsInspection):
+                values = RecordReader.of(model).read(data)
+                return _predict_rows(model, request, len(values), lambda start, stop: values[start:stop])
+    elif has_shortcuts:
         if _is_plain_array(model, data, missing):
             if model.schema.time_kinds:
                 check_seconds(model.schema, data)
@@ -142,7 +153,7 @@ def predict_data(
                 model, request, len(data), lambda start, stop: _decoded(model, data[start:stop], marker)
             )
         if is_instance(data, "pandas", "DataFrame"):
-            from distboost.model.frames import FrameReader, NeedsInspection  # imports pandas and pyarrow
+            from distboost.model.frames import FrameReader  # imports pandas and pyarrow
 
             with suppress(NeedsInspection):
                 reader = FrameReader(model, data, by_name=by_name, missing=missing)

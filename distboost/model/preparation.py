@@ -9,7 +9,7 @@ from distboost.data.batch import Batch, SparseRows
 from distboost.data.dataset import describe
 from distboost.data.matrix import DMatrix
 from distboost.data.schema import Schema
-from distboost.data.sources.base import is_instance
+from distboost.data.sources.base import is_instance, is_keyed
 from distboost.data.spec import listed
 from distboost.errors import require
 from distboost.model.value_codes import stored_schema, values_in_file
@@ -17,6 +17,10 @@ from distboost.model.value_codes import stored_schema, values_in_file
 
 def prepare(schema: Schema, data: Any) -> Any:
     """A pandas frame of the model's features. Sparse rows stay sparse, as a CSR matrix."""
+    if is_keyed(data):
+        from distboost.data.decoding.records import unambiguous  # imports pyarrow
+
+        data = unambiguous(data, schema)
     dataset = describe(data if isinstance(data, DMatrix) else DMatrix.borrowing(data), reference=schema, labelled=False)
     if dataset.margin_columns:
         source = f"column {listed(schema.margin_names)}" if schema.margin_names else "matrix's"

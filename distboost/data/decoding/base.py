@@ -21,6 +21,10 @@ _RULES: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
 }
 
 
+class NeedsInspection(Exception):
+    """Raised by a shortcut to prediction, for rows that only the general path can read."""
+
+
 class Decoder(Protocol):
     @property
     def projection(self) -> Projection: ...

@@ -33,10 +33,15 @@ def inspect_source(source: Source, spec: DataSpec, scan: Scan) -> SourceInfo:
 
     from distboost.data.decoding.lists import with_elements
     from distboost.data.decoding.tables import TableInspection
+    from distboost.data.sources.header import Origin
     from distboost.data.sources.table import MemoryFragment
 
     if isinstance(tables[0], MemoryFragment):
         scan = scan_here  # looking at a few columns here is quicker than sending them all to a worker
+        if tables[0].header.origin in (Origin.COLUMNS, Origin.RECORDS) and spec.reference and not spec.feature_names:
+            from distboost.data.decoding.records import as_in_training
+
+            tables = [as_in_training(tables[0], spec.reference)]
     if spec.filters:
         from distboost.data.decoding.filtering import RowFiltering
 

@@ -239,7 +239,7 @@ def _interpretation(column: _FeatureColumn, feature: int, model: Schema, spec: D
 
 def _with_names(column: _FeatureColumn, feature: int, model: Schema, spec: DataSpec) -> Interpretation:
     names = model.categories[feature]
-    plain = column.kind is ColumnKind.NUMBER and not column.dictionary and column.origin is not Origin.FILE
+    plain = column.kind is ColumnKind.NUMBER and not column.dictionary and column.origin in (Origin.TABLE, Origin.ARRAY)
     if not plain or column.listed or not names:
         return Interpretation.NAMES
     if feature in model.value_coded:

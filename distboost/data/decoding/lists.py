@@ -17,7 +17,7 @@ from distboost.data.spec import DataSpec, option
 
 _TENSORS = ("arrow.fixed_shape_tensor", "ray.data.arrow_tensor", "ray.data.arrow_tensor_v2")  # stored as flat lists
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
-_element = "{}_{}".format
+element_name = "{}_{}".format
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class ListFragment:
                 columns = dict(zip(part.schema.names, part.columns, strict=True))
                 for name, elements in needed.items():
                     with locating_errors(self, projection, done):
-                        values = _by_element(part[name], name, len(elements))
+                        values = _byelement_name(part[name], name, len(elements))
                     columns |= {
                         each: pa.array(row) for each, row in zip(elements, values, strict=True) if each in wanted
                     }
@@ -55,6 +55,12 @@ class ListFragment:
         return self.lists.locate(row, projection)
 
 
+def list_of(name: str) -> str:
+    """The list column that a feature of this name could be an element of, or else the name itself."""
+    column, _, index = name.rpartition("_")
+    return column if column and index.isdecimal() else name
+
+
 def with_elements(fragments: Sequence[TabularFragment], spec: DataSpec, scan: Scan) -> Sequence[TabularFragment]:
     """A list that is never read may be of any length in each row, since lengths are checked only in reading."""
     headers = [fragment.header for fragment in fragments]
@@ -63,7 +69,7 @@ def with_elements(fragments: Sequence[TabularFragment], spec: DataSpec, scan: Sc
     for name in dict.fromkeys(nested):
         fields = (header.fields[name] for header in headers if name in header.fields)
         if all(field.kind is ColumnKind.NULL or _element_type(field) for field in fields):
-            names = tuple(_element(name, index) for index in range(_length(name, fragments, spec, scan)))
+            names = tuple(element_name(name, index) for index in range(_length(name, fragments, spec, scan)))
             if names and all(header.fields.keys().isdisjoint(names) for header in headers):
                 elements[name] = names
     return [_with_elements(fragment, elements) for fragment in fragments] if elements else fragments
@@ -102,7 +108,7 @@ def _length(name: str, fragments: Sequence[TabularFragment], spec: DataSpec, sca
         if length := next(filter(None, scan(partial(_first_length, name), group) if group else ()), 0):
             return length if length <= MAX_FEATURES else 0
     known = set((spec.reference and spec.reference.feature_names) or ())
-    return len(list(takewhile(lambda index: _element(name, index) in known, count())))
+    return len(list(takewhile(lambda index: element_name(name, index) in known, count())))
 
 
 def _first_length(name: str, fragment: TabularFragment) -> int:
@@ -125,7 +131,7 @@ def _lengths(array: pa.Array) -> np.ndarray:
     return pc.list_value_length(array).fill_null(-1).to_numpy()
 
 
-def _by_element(array: pa.Array, name: str, width: int) -> np.ndarray:
+def _byelement_name(array: pa.Array, name: str, width: int) -> np.ndarray:
     """[width, rows], with NaN for a missing list or element."""
     array = getattr(array, "storage", array)
     lengths = _lengths(array)
@@ -139,14 +145,14 @@ def _by_element(array: pa.Array, name: str, width: int) -> np.ndarray:
             f"features. Pad them, or leave the column out with {option('drop')}.",
         )
     if pa.types.is_struct(array.type):
-        return _vectors_by_element(array, name, present, width)
+        return _vectors_byelement_name(array, name, present, width)
     values = _numbers(array).reshape(-1, width)
     columns = np.full((width, len(array)), np.nan, values.dtype)
     columns[:, slice(None) if present.all() else present] = values.T
     return columns
 
 
-def _vectors_by_element(array: pa.StructArray, name: str, present: np.ndarray, width: int) -> np.ndarray:
+def _vectors_byelement_name(array: pa.StructArray, name: str, present: np.ndarray, width: int) -> np.ndarray:
     """Spark stores each vector as dense or as sparse, whichever is smaller. So an absent element is a zero."""
     kind, _, indices, values = array.flatten()
     sparse = pc.equal(kind, 0).fill_null(False).to_numpy(zero_copy_only=False)

@@ -59,7 +59,7 @@ class UnifiedHeader:
         """The column of this name or, failing that, the only one that differs just in letter case or outer spaces."""
         if name in self.fields:
             return name
-        matches = [column for column in self.fields if _folded(column) == _folded(name)]
+        matches = [column for column in self.fields if folded(column) == folded(name)]
         return matches[0] if len(matches) == 1 else None
 
     def find(self, key: ColumnKey, keyword: str) -> str:
@@ -208,10 +208,10 @@ def _roles_as_trained(
     columns: UnifiedHeader, unused: list[str], spec: DataSpec, reference: Schema
 ) -> dict[str, tuple[str, ...]]:
     """Give spare columns the roles, such as label, that columns of the same names had in training."""
-    by_name = columns.named and reference.feature_names is not None
+    has_names = columns.named and reference.feature_names is not None
     ordinary = [name for name in unused if not columns.opt_in(name)]
     spare = {name for name in unused if _is_named_index(columns, name)}
-    spare.update(ordinary if by_name or len(ordinary) > reference.feature_count else ())
+    spare.update(ordinary if has_names or len(ordinary) > reference.feature_count else ())
     trained = {"label": reference.label_names, "base_margin": reference.margin_names}
     if not spec.holds_out:  # the split must not depend on which model reads it
         trained["query"] = reference.query_names
@@ -239,12 +239,12 @@ def _matched(columns: UnifiedHeader, candidates: list[str], spec: DataSpec, refe
             )
         return candidates
     if spec.feature_names is None:
-        by_name = _by_name(columns, reference.feature_names)
+        found = by_name(columns.fields, reference.feature_names)
     else:
-        by_name = dict(zip(spec.feature_names, candidates, strict=True))
-    if absent := [name for name in reference.feature_names if name not in by_name]:
+        found = dict(zip(spec.feature_names, candidates, strict=True))
+    if absent := [name for name in reference.feature_names if name not in found]:
         raise DataError(f"The model needs {listed(absent)}, {columns.lacking(absent[0])}")
-    features = [by_name[name] for name in reference.feature_names]
+    features = [found[name] for name in reference.feature_names]
     _check_list_lengths(columns, set(candidates), set(features))
     if spec.extend and (unused := sorted(set(candidates) - set(features))):
         log.info("The model has no feature for %s, so training goes on without.", listed(unused))
@@ -261,14 +261,14 @@ def _check_list_lengths(columns: UnifiedHeader, candidates: set[str], features: 
             )
 
 
-def _by_name(columns: UnifiedHeader, names: tuple[str, ...]) -> dict[str, str]:
+def by_name(columns: Collection[str], names: tuple[str, ...]) -> dict[str, str]:
     """Match features to columns by exact name first, and then whatever their letter case and outer spaces."""
-    found = {name: name for name in names if name in columns.fields}
-    spare = {_folded(column): column for column in columns.fields if column not in found}
-    return found | {name: spare.pop(_folded(name)) for name in names if name not in found and _folded(name) in spare}
+    found = {name: name for name in names if name in columns}
+    spare = {folded(column): column for column in columns if column not in found}
+    return found | {name: spare.pop(folded(name)) for name in names if name not in found and folded(name) in spare}
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip()).casefold()
 
 
@@ -304,7 +304,7 @@ def _check_letter_case(columns: UnifiedHeader, headers: Sequence[Header]) -> Non
     """Refuse "Age" in one file and "age" in the next, which would be two features, each half missing."""
     seen: dict[str, str] = {}
     for name, fields in columns.fields.items():
-        other = seen.setdefault(_folded(name), name)
+        other = seen.setdefault(folded(name), name)
         if other != name and not any(name in header.fields and other in header.fields for header in headers):
             first, second = next(iter(columns.fields[other].values())), next(iter(fields.values()))
             raise DataError(f"A column is {quoted(other)} in {first} but {quoted(name)} in {second}. Give it one name.")

@@ -1,7 +1,7 @@
 """The interface of every input. A source is opened as fragments, which workers can read independently."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,6 +9,7 @@ from distboost.data.spec import DataSpec
 
 # Runs a function on each item, on the workers, and returns the results in order.
 Scan = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+Keyed = Mapping[Any, Any] | Sequence[Mapping[Any, Any]]
 
 
 def scan_here(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
@@ -58,6 +59,21 @@ class Source(Protocol):
 def is_on_ray(_item: object) -> bool:
     """Whether this worker is connected to Ray. It is defined here so that asking does not import Ray."""
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def is_keyed(data: Any) -> bool:
+    """Whether it is a dict of columns, a record, or a list of records, which may be empty."""
+    if isinstance(data, list | tuple):
+        return not data or isinstance(data[0], Mapping)
+    return isinstance(data, Mapping) and not hasattr(data, "tocsr")  # one of scipy's sparse formats is a dict
+
+
+def is_dict_of_columns(data: Keyed) -> bool:
+    return isinstance(data, Mapping) and bool(data) and all(map(_is_sequence, data.values()))
+
+
+def _is_sequence(value: Any) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping) and getattr(value, "ndim", 1) > 0
 
 
 def is_instance(data: Any, module: str, *classes: str) -> bool:

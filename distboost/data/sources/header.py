@@ -39,6 +39,9 @@ class Origin(enum.Enum):
     FILE = "file"
     TABLE = "table"
     ARRAY = "array"
+    # These have no type for categories, so their numbers are names, as in a file.
+    COLUMNS = "dict of columns"
+    RECORDS = "list of records"
 
 
 class Field(NamedTuple):

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlencode
 
 from distboost.data.batch import is_on_gpu
 from distboost.data.sources.arrays import ArraySource, SparseSource
-from distboost.data.sources.base import Fragment, Scan, Source, is_instance
+from distboost.data.sources.base import Fragment, Scan, Source, is_instance, is_keyed
 from distboost.data.spec import DataSpec, FileOptions, option
 from distboost.errors import DataError, ParameterError
 
@@ -108,6 +108,10 @@ def open_source(data: Any, options: FileOptions, policy: CopyPolicy, version: An
         from distboost.data.sources.table import TableSource
 
         return _copied_or_checked(TableSource.of(data), policy, threads)
+    if is_keyed(data):
+        from distboost.data.sources.records import keyed_source
+
+        return _copied_or_checked(keyed_source(data), policy, threads)
     # Read as an array, a table of an unknown kind would lose its names and be matched by position.
     if isinstance(data, list | tuple) or (hasattr(data, "__array__") and not hasattr(data, "columns")):
         return _copied_or_checked(
@@ -115,7 +119,7 @@ def open_source(data: Any, options: FileOptions, policy: CopyPolicy, version: An
         )
     raise DataError(
         f"Cannot read data of type {type(data).__name__}. Pass an array, a sparse matrix, a pandas, polars or "
-        "Arrow table, a Ray dataset, a path or a distboost.DataIter."
+        "Arrow table, a dict of columns, a list of records, a Ray dataset, a path or a distboost.DataIter."
     )
 
 

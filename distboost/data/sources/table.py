@@ -3,6 +3,7 @@
 import numbers
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -61,22 +62,23 @@ class TableSource:
     table: pa.Table
     mapped: bool = False
     threads: int = 0  # that hash it, as `nthread` gives them
+    origin: Origin = Origin.TABLE
 
     @staticmethod
-    def of(data: Any) -> "TableSource":
+    def of(data: Any, origin: Origin = Origin.TABLE) -> "TableSource":
         table = to_arrow(data)
         buffers = (buffer for column in table.columns for chunk in column.chunks for buffer in chunk.buffers())
         mapped = all(map(_is_mapped, filter(None, buffers)))
         if any(table[i].num_chunks > 1 for i, kind in enumerate(table.schema.types) if pa.types.is_dictionary(kind)):
             table = _with_columns(table, _with_one_dictionary)
-        return TableSource(table, mapped=mapped)
+        return TableSource(table, mapped=mapped, origin=origin)
 
     @property
     def rows(self) -> int:
         return self.table.num_rows
 
     def copy(self) -> "TableSource":
-        return TableSource(_with_columns(self.table, _copied), threads=self.threads)
+        return TableSource(_with_columns(self.table, _copied), threads=self.threads, origin=self.origin)
 
     def content_id(self) -> str:
         return hash_of(*self._contents, self.threads)
@@ -94,7 +96,8 @@ class TableSource:
         return {name: value for name, value in vars(self).items() if name != "_contents"}
 
     def open(self, spec: DataSpec, scan: Scan) -> list[MemoryFragment]:
-        return [MemoryFragment(replace(header_of(self.table.schema, "the table"), origin=Origin.TABLE), self.table)]
+        header = header_of(self.table.schema, f"the {self.origin.value}")
+        return [MemoryFragment(replace(header, origin=self.origin), self.table)]
 
 
 def table_batches(table: pa.Table, columns: list[str]) -> Iterator[pa.RecordBatch]:
@@ -127,7 +130,7 @@ def _columns_of(frame: Any) -> list[pa.Array]:
     if len(types) == 1 and _is_plain(*types) and not arrays[0].flags.c_contiguous:
         return list(map(pa.array, _transposed(frame.to_numpy())))  # it wraps an array of rows
     return [  # NaN needs no turning into null, so plain numbers are not copied
-        pa.array(array) if _is_plain(array.dtype) else _from_pandas(frame.iloc[:, place])
+        pa.array(array) if _is_plain(array.dtype) else from_pandas(frame.iloc[:, place])
         for place, array in enumerate(arrays)
     ]
 
@@ -144,13 +147,13 @@ def _transposed(values: np.ndarray) -> np.ndarray:
     return columns
 
 
-def _from_pandas(series: Any) -> pa.Array:
+def from_pandas(series: Any) -> pa.Array:
     if _is_plain(series.dtype):
         return pa.array(series.to_numpy())
     if hasattr(series, "sparse"):
         if series.dtype.subtype.kind in "biuf" and isinstance(series.dtype.fill_value, numbers.Number | np.bool_):
             return _run_end_encoded(series.array)
-        return _from_pandas(series.sparse.to_dense())
+        return from_pandas(series.sparse.to_dense())
     if series.dtype.name.startswith("period"):
         series = series.dt.to_timestamp()
     if series.dtype == "category" and series.cat.categories.dtype.name.startswith(("interval", "period")):
@@ -180,11 +183,15 @@ def _from_mixed_objects(series: Any) -> pa.Array:
     objects = series.astype(object)
     if all(isinstance(value, numbers.Real | Decimal | np.bool_) for value in objects.dropna()):
         return pa.array(objects.map(float, na_action="ignore"), pa.float64(), from_pandas=True)
-    return pa.array(objects.map(_as_text, na_action="ignore"), pa.string(), from_pandas=True)
+    return pa.array(objects.map(as_text, na_action="ignore"), pa.string(), from_pandas=True)
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     """In a column of mixed objects, 1, 1.0 and "1" get the same name."""
+    if isinstance(value, np.timedelta64):
+        value = value.astype("m8[us]").item()
+    if isinstance(value, timedelta):
+        return f"{'-' * (value.days < 0)}PT{abs(value).total_seconds():f}S"
     return str(int(value)) if isinstance(value, float | np.floating) and value.is_integer() else str(value)
 
 
