@@ -8,12 +8,17 @@ from distboost.data.batch import Targets
 from distboost.data.distributed_rows import ScoredRows
 from distboost.jit import formula, kernel
 from distboost.metrics.base import has_partial_labels
+from distboost.metrics.regression import squared_error
 from distboost.metrics.rowwise import MeanLoss
 from distboost.numerics.elementary import log
-from distboost.objectives.base import Formula
+from distboost.objectives.base import Formula, Objective
 from distboost.objectives.binary import Logistic, RawLogistic
 
 _SMALLEST_PROBABILITY = 1e-16
+
+
+def with_probabilities(objective: Objective) -> Objective:
+    return Logistic(objective.params) if isinstance(objective, RawLogistic) else objective
 
 
 class _BinaryMetric(MeanLoss):
@@ -21,8 +26,7 @@ class _BinaryMetric(MeanLoss):
 
     def configure(self, suffix: str) -> None:
         super().configure(suffix)
-        if isinstance(self.objective, RawLogistic):
-            self.objective = Logistic(self.objective.params)
+        self.objective = with_probabilities(self.objective)
 
     def allows(self, label: np.ndarray, targets: Targets) -> np.ndarray:
         return (label >= 0) & (label <= 1)
@@ -75,6 +79,29 @@ class Error(_BinaryMetric):
         return (float(np.float32(self.threshold)),)
 
 
+class Brier(_BinaryMetric):
+    stem = "brier"
+    loss = squared_error
+
+
+@formula
+def scaled(loss: float, label: float, factor: float) -> float:
+    return factor * loss
+
+
+class MulticlassBrier(MeanLoss):
+    stem = "brier"
+    multiclass = True
+    loss = scaled
+
+    def constants(self, output: int) -> tuple[float, ...]:
+        return (0.5 if self.objective.params.num_class == 2 else 1.0,)  # so that two classes get the binary score
+
+    def predictions(self, scores: np.ndarray, label: np.ndarray, first: int) -> np.ndarray:
+        _sum_squared_errors(scores, label[0, first:])
+        return scores[:1]
+
+
 class MulticlassLogLoss(MeanLoss):
     stem = "mlogloss"
     multiclass = True
@@ -96,7 +123,7 @@ class MulticlassError(MeanLoss):
     loss = multiclass_error
 
     def predictions(self, scores: np.ndarray, label: np.ndarray, first: int) -> np.ndarray:
-        _argmax_classes(scores)
+        argmax_classes(scores)
         return scores[:1]
 
 
@@ -108,7 +135,17 @@ def _gather_label_probabilities(probabilities: np.ndarray, label: np.ndarray) ->
 
 
 @kernel
-def _argmax_classes(probabilities: np.ndarray) -> None:
+def _sum_squared_errors(probabilities: np.ndarray, label: np.ndarray) -> None:
+    """Overwrite `probabilities[0]` with the sum of each row's squared errors over the classes."""
+    for row in range(probabilities.shape[1]):
+        total = 0.0
+        for code in range(len(probabilities)):
+            total += squared_error(np.float64(probabilities[code, row]), 1.0 if label[row] == code else 0.0)
+        probabilities[0, row] = total
+
+
+@kernel
+def argmax_classes(probabilities: np.ndarray) -> None:
     """Overwrite `probabilities[0]` with each row's most probable class, the first if several tie."""
     likeliest, best = probabilities[0], probabilities[min(1, len(probabilities) - 1)]
     for row in range(len(best)):

@@ -1,9 +1,12 @@
 """The metrics by name."""
 
+from collections.abc import Collection
+
 from distboost.errors import ParameterError, suggestion
-from distboost.metrics import auc, classification, ranking, regression, survival
+from distboost.metrics import auc, classification, confusion, ranking, regression, survival
 from distboost.metrics.base import Metric
 from distboost.objectives.base import Objective
+from distboost.objectives.softmax import SoftProbabilities
 
 _CLASSES: list[type[Metric]] = [
     regression.RootMeanSquaredError,
@@ -19,8 +22,12 @@ _CLASSES: list[type[Metric]] = [
     regression.ExpectileLoss,
     classification.LogLoss,
     classification.Error,
+    classification.Brier,
     classification.MulticlassLogLoss,
     classification.MulticlassError,
+    confusion.Precision,
+    confusion.Recall,
+    confusion.F1,
     auc.RocAuc,
     auc.PrecisionRecallAuc,
     auc.MedianSignificance,
@@ -35,15 +42,32 @@ METRICS = {metric.stem: metric for metric in _CLASSES}
 
 
 def make_metric(name: str, objective: Objective) -> Metric:
+    if is_confusion_matrix(name):
+        raise ParameterError(
+            f"{name} is a table, so it cannot be an eval_metric. Ask evaluate (distboost eval) for it."
+        )
     if (stem := _stem(name)) not in METRICS:
-        hint = suggestion(stem, list(METRICS)) or f" The metrics are {', '.join(METRICS)}."
+        known = [*METRICS, confusion.ConfusionMatrix.stem]
+        hint = suggestion(stem, known) or f" The metrics are {', '.join(METRICS)}."
         raise ParameterError(f"eval_metric {name!r} is unknown.{hint}")
+    if stem == "brier" and isinstance(objective, SoftProbabilities):
+        return classification.MulticlassBrier(name, objective)
     return METRICS[stem](name, objective)
 
 
-def is_maximized(name: str) -> bool:
-    """Whether higher is better. A custom metric is judged by how its name begins, as in XGBoost."""
-    if (stem := _stem(name)) in METRICS:
+def is_confusion_matrix(name: str) -> bool:
+    return _stem(name) == confusion.ConfusionMatrix.stem
+
+
+def is_maximized(name: str, eval_metric: Collection[str] | None = None) -> bool:
+    """Whether higher is better. A custom metric is judged by how its name begins, as in XGBoost.
+
+    Pass the run's `eval_metric` where `name` may be a custom metric's. XGBoost has no `f1` or `recall` and minimises
+    them, so programs often give those names to a negated score.
+    """
+    stem = _stem(name)
+    is_custom = stem in ("f1", "recall") and eval_metric is not None and name not in eval_metric
+    if stem in METRICS and not is_custom:
         return METRICS[stem].maximize
     return name.startswith(("auc", "map", "ndcg", "pre")) and not name.startswith("mape")
 

@@ -34,6 +34,8 @@ def no_better_than_constant(run: Run, scores: Scores) -> str | None:
     if not scores or not (found := run.evaluate_constant()):
         return None
     name, metric, constant = found
+    if metric.startswith("recall"):  # a constant that calls every row positive has all of it
+        return None
     score = scores[name][metric]
     if not (score <= constant if is_maximized(metric) else score >= constant):
         return None

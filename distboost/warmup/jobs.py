@@ -67,7 +67,7 @@ _VARIANTS: dict[str, list[dict[str, Any]]] = {
 }
 _METRIC_ARGUMENTS = {"ams": "@0.15", "tweedie-nloglik": "@1.5"}
 _SPECIAL_METRICS = {
-    "multi:softprob": ["mlogloss", "merror", "auc", "aucpr"],
+    "multi:softprob": ["mlogloss", "merror", "auc", "aucpr", "brier", "f1"],
     "rank:ndcg": ["ndcg", "ndcg@3", "map", "pre", "auc", "aucpr"],
     "reg:quantileerror": ["quantile"],
     "reg:expectileerror": ["expectile"],
@@ -155,7 +155,7 @@ def _predict(model: db.Booster, matrix: db.DMatrix, features: Any, has_trees: bo
 
 
 def _use_objective(name: str) -> None:
-    special = set(itertools.chain(*_SPECIAL_METRICS.values())) - {"auc", "aucpr"}
+    special = set(itertools.chain(*_SPECIAL_METRICS.values())) - {"auc", "aucpr", "brier", "f1"}
     general = [stem + _METRIC_ARGUMENTS.get(stem, "") for stem in METRICS if stem not in special]
     metrics = general if name == "binary:logistic" else _SPECIAL_METRICS.get(name)
     for variant, weighted in itertools.product([{}, *_VARIANTS.get(name, [])], (False, True)):

@@ -21,6 +21,7 @@ CLASSES = Task("multi:softprob", tasks.classes, {"num_class": 4})
 GRADES = Task("rank:ndcg", tasks.grades)
 HITS = Task("rank:map", tasks.hits)
 POSITIVE = Task("reg:gamma", tasks.positive)
+OURS_ALONE = {"ams", "precision", "recall", "f1", "brier"}  # these have other references
 AFT_NAMES = "aft-nloglik interval-regression-accuracy"
 
 BESIDE_XGBOOST = [
@@ -77,7 +78,7 @@ def test_median_significance_is_xgboosts(name):
 
 
 def test_every_metric_is_compared():
-    assert {name.partition("@")[0] for _, name in BESIDE_XGBOOST} | {"ams"} == set(METRICS)
+    assert {name.partition("@")[0] for _, name in BESIDE_XGBOOST} | OURS_ALONE == set(METRICS)
 
 
 @pytest.mark.parametrize(
