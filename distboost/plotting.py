@@ -13,6 +13,7 @@ from distboost.model.dump import with_feature_map
 from distboost.model.model import Model
 from distboost.model.tree import Tree
 from distboost.storage.files import AnyPath
+from distboost.training.records import read_later_history
 
 # For text that contains users' names, in which matplotlib would read anything between dollar signs as a formula.
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -114,14 +115,16 @@ def plot_learning_curves(
 
 
 def curves_by_metric(source: Any) -> dict[str, dict[str, Curve]]:
-    """By metric and evaluation set. A model's history ends at its last round, and may begin later than the first."""
+    """By metric and evaluation set. A model's history may begin after its first round, and go on past its last."""
     booster = None if isinstance(source, Mapping) else _as_booster(source)
+    later = {} if booster is None else read_later_history(booster.model)
     curves: dict[str, dict[str, Curve]] = {}
     for name, metrics in (source if booster is None else booster.evaluation_log).items():
         for metric, values in metrics.items():
             last = len(values) if booster is None else booster.num_boosted_rounds()
-            rounds = np.arange(last - len(values), last) + 1
-            curves.setdefault(metric, {})[name] = Curve(rounds, np.array(values, np.float64))
+            lost = later.get(name, {}).get(metric, [])
+            rounds = np.arange(last - len(values), last + len(lost)) + 1
+            curves.setdefault(metric, {})[name] = Curve(rounds, np.array([*values, *lost], np.float64))
     return curves
 
 

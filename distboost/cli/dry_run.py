@@ -26,6 +26,7 @@ from distboost.engine.default_objective import (
 from distboost.errors import DataError, DistboostError, counted
 from distboost.objectives.registry import make_objective
 from distboost.training.arguments import inherit_params, load_base_model
+from distboost.training.new_categories import describe_new_categories, new_categories
 from distboost.workers import Workers
 
 SHOWN_COLUMNS = 1000
@@ -40,6 +41,7 @@ class DryRun(TypedDict):
     objective: str
     columns: list[dict[str, str]]
     classes: dict[str, int] | None
+    new_categories: dict[str, list[str]]
     estimated_bytes: int
     problems: list[str]
 
@@ -151,6 +153,7 @@ def dry_run(
         "objective": params.objective,
         "columns": [column._asdict() for column in columns],
         "classes": classes,
+        "new_categories": new_categories(base.schema, schema) if base else {},
         "estimated_bytes": sum(estimate_bytes(each, outputs) for each in (dataset, *others.values())),
         "problems": list(checker.problems),
     }
@@ -179,4 +182,6 @@ def print_dry_run(found: DryRun) -> None:
     echo(f"{counted(rows, 'row')} and {counted(found['features'], 'feature')} to train on, with {found['objective']}.")
     for name, size in found["evaluation_rows"].items():
         echo(f"{counted(size, 'row')} to evaluate on, as {name}.")
+    if line := describe_new_categories(found["new_categories"]):
+        echo(line)
     echo(f"The data needs about {math.ceil(found['estimated_bytes'] / 1e6):,} MB of memory over all workers.")

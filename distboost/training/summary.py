@@ -19,8 +19,10 @@ from distboost.checkpoint.saver import CheckpointSaver
 from distboost.engine.run import Run
 from distboost.errors import ParameterError, counted
 from distboost.metrics.registry import is_maximized
+from distboost.model.model import Model
 from distboost.storage import files
 from distboost.training.event_log import EventLog
+from distboost.training.new_categories import describe_new_categories
 from distboost.training.progress import scores_at
 
 _logger = logging.getLogger("distboost")
@@ -40,6 +42,7 @@ class RunSummary(TypedDict):
     best_metrics: Scores
     metrics: Scores
     start_metrics: Scores
+    new_categories: dict[str, list[str]]
     warnings: list[str]
     checkpoint: str | None
     restarts: int
@@ -68,7 +71,7 @@ class SummaryWriter(AbstractContextManager):
         target.update(dict.fromkeys(RunSummary.__annotations__))
         self._summary = cast(RunSummary, target)
         self._summary.update({"stopped": "running", "best_metrics": {}, "metrics": {}, "restarts": 0, "seconds": {}})
-        self._summary.update({"workers": [], "events": [], "start_metrics": {}, "warnings": []})
+        self._summary.update({"workers": [], "events": [], "start_metrics": {}, "new_categories": {}, "warnings": []})
 
     def open(self) -> None:
         """Call this after locking `save_name`, since another job that holds the lock may be using the same files."""
@@ -99,6 +102,10 @@ class SummaryWriter(AbstractContextManager):
                 "start", fields | nodes | rounds | {"params": run.model.params.stored(), "start_metrics": scores}
             )
 
+    def record_new_categories(self, by_feature: dict[str, list[str]]) -> None:
+        self._summary["new_categories"] = by_feature
+        self.warn(describe_new_categories(by_feature))
+
     def warn(self, line: str | None) -> None:
         if line:
             self._summary["warnings"].append(line)
@@ -115,7 +122,7 @@ class SummaryWriter(AbstractContextManager):
         summary["restarts"], summary["allreduce"] = run.restarts, run.allreduce
         summary["workers"], summary["events"] = _describe_workers(run), [event._asdict() for event in run.events]
         summary["seconds"] = run.seconds | {"save": saver.seconds if saver else 0.0}
-        if best := _best_epoch(log, run.model.attributes, history.first_round):
+        if best := _best_epoch(log, run.model, history.first_round):
             epoch, summary["best_score"] = best
             summary["best_iteration"] = history.first_round + epoch
             summary["best_metrics"] = scores_at(log, epoch) if epoch >= 0 else summary["start_metrics"]
@@ -193,15 +200,16 @@ def _stop_reason(stopped_by: object, has_all_rounds: bool) -> str:
     return "max_time" if isinstance(stopped_by, TimeLimit) else "callback"
 
 
-def _best_epoch(log: EvalsLog, attributes: dict[str, str], first_round: int) -> tuple[int, float] | None:
+def _best_epoch(log: EvalsLog, model: Model, first_round: int) -> tuple[int, float] | None:
     """The epoch and score that early stopping chose or, without it, would choose. -1 is the model to continue."""
     if not log:
         return None
     metric, values = list(list(log.values())[-1].items())[-1]
+    attributes = model.attributes
     if "best_iteration" in attributes and "best_score" in attributes:
         epoch = int(attributes["best_iteration"]) - first_round
         if -1 <= epoch < len(values):
             return epoch, float(attributes["best_score"])
-    choose = max if is_maximized(metric) else min
+    choose = max if is_maximized(metric, model.params.eval_metric) else min
     numbers = [(epoch, value) for epoch, value in enumerate(values) if not math.isnan(value)]
     return choose(numbers, key=lambda pair: pair[1], default=None)

@@ -24,9 +24,10 @@ from distboost.model import format as model_format
 from distboost.model.model import Model
 from distboost.storage import files
 from distboost.storage.outputs import exit_on_sigterm, save_to_fallback
-from distboost.training import diagnostics
+from distboost.training import diagnostics, records
 from distboost.training.arguments import TrainingArguments
 from distboost.training.event_log import RoundLogger
+from distboost.training.new_categories import new_categories
 from distboost.training.progress import Console, ProgressBar, ProgressLines, RayMetrics, scores_at
 from distboost.training.summary import SummaryWriter
 from distboost.workers import or_local_threads
@@ -72,7 +73,9 @@ class Trainer:
                     self._saver.save_now()
                 self._diagnose()
         self._history.store(self._run.model)
-        return self._callbacks.after_training(self._booster)
+        trained = self._callbacks.after_training(self._booster)
+        records.store_later_history(trained.model, self._run.model)
+        return trained
 
     def _start(self, evals_log: EvalsLog, stack: ExitStack) -> None:
         """Everything before the first round. `stack` gets what must be closed after the last."""
@@ -134,6 +137,7 @@ class Trainer:
 
     def _start_callbacks(self, checkpoint: Checkpoint | None, evals_log: EvalsLog, stack: ExitStack) -> None:
         model = self._run.model
+        records.drop_records(model)
         self._booster = Booster.from_model(model)
         self._history = EvalHistory(model, checkpoint.state.first_round if checkpoint else model.rounds)
         evals_log.clear()
@@ -143,6 +147,8 @@ class Trainer:
         last_round = self._run.last_round = self._history.first_round + self._arguments.rounds
         start_scores = checkpoint.state.start_scores if checkpoint else self._score_base_model()
         self._summary.record_start(self._run, last_round, start_scores, resumed=checkpoint is not None)
+        if base := self._arguments.base:
+            self._summary.record_new_categories(new_categories(base.schema, model.schema))
         names = [name for _, name in self._arguments.evals]
         self._summary.warn(diagnostics.stopping_on_training_rows(self._run, self._arguments.callbacks, names))
         if self._checkpoints:
