@@ -9,7 +9,7 @@ import gc
 
 import click
 
-from distboost.cli import cv, inspect, predict, report, train, tune, warmup
+from distboost.cli import cv, evaluate, inspect, predict, report, train, tune, warmup
 from distboost.cli.console import CommandGroup
 from distboost.version import __version__
 
@@ -21,7 +21,7 @@ from distboost.version import __version__
         tune.tune,
         cv.cv,
         predict.predict,
-        predict.evaluate,
+        evaluate.evaluate,
         inspect.inspect,
         report.report,
         warmup.warmup,

@@ -212,6 +212,9 @@ WORKERS = OptionGroup(
 )
 
 data_argument = click.argument("data", nargs=-1, required=True)
+by_option = click.option(
+    "--by", metavar="COLUMN", multiple=True, help="Also measure the rows of each value of this column. Repeatable."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 quiet_option = click.option(
     "--quiet", "-q", is_flag=True, expose_value=False, callback=set_quiet, help="Show no progress or notices."

@@ -13,9 +13,11 @@ from distboost.data.dataset import Dataset, describe
 from distboost.data.matrix import DMatrix
 from distboost.data.spec import ColumnKey
 from distboost.distributed.cluster import Cluster
-from distboost.engine.evaluation import evaluate_model
+from distboost.engine.evaluation import make_metrics, own_metrics, scored_data
+from distboost.params.value_types import integer, parse_value
 from distboost.scoring.parts import check_folder, write_parts
 from distboost.scoring.scorer import Scorer
+from distboost.scoring.scores import plain_scores, plain_segments
 from distboost.scoring.writers import output_suffix, write_tables
 from distboost.storage import files
 from distboost.storage.outputs import check_outputs
@@ -36,13 +38,14 @@ def predict_to_file(
     keep: ColumnKey | Sequence[ColumnKey] = (),
     kind: str = "value",
     iteration_range: tuple[int, int] = (0, 0),
+    reasons: int = 0,
 ) -> int:
     """Write a row of predictions for each row of `data`, in order, and return the number of rows.
 
     `data` is a DMatrix or anything that one takes, and `keep` names columns of it to copy. The extension of `output`
     chooses Parquet or CSV. If `output` is a folder, as in "scores/", the workers write Parquet parts into it. `kind` is
     "value" (what `Booster.predict` returns), "probability", "class", "margin", "leaf", or SHAP's "contribution" or
-    "interaction".
+    "interaction". `reasons` adds that many of each row's largest SHAP contributions, with their features and values.
     """
     if not (is_folder := files.names_folder(output)):
         output_suffix(output)
@@ -52,8 +55,8 @@ def predict_to_file(
         check_folder(output, inputs)
     else:
         check_outputs({"output": output}, inputs)
-    scorer = Scorer(Booster(model_file=model).model, kind, iteration_range)
-    keep = [keep] if isinstance(keep, str | int) else list(dict.fromkeys(keep))
+    scorer = Scorer(Booster(model_file=model).model, kind, iteration_range, parse_value("reasons", integer(0), reasons))
+    keep = _as_columns(keep)
     columns = scorer.width() + len(keep)
     with or_local_threads(workers, scorer.model.params.nthread) as chosen:
         cluster = Cluster(chosen)
@@ -71,16 +74,32 @@ def evaluate(
     data: Any,
     metrics: str | Sequence[str] | None = None,
     *,
+    by: ColumnKey | Sequence[ColumnKey] = (),
     workers: Workers | None = None,
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Each metric over all rows of `data`. The default is the model's `eval_metric`, or else its objective's.
 
-    `data` is a DMatrix with labels, or anything that one takes if it has the model's label column.
+    `data` is a DMatrix with labels, or anything that one takes if it has the model's label column. The metric
+    "confusion" gives `{actual class: {predicted class: rows}}`. With `by`, one or more columns of the data, the result
+    also has "rows" and "segments": a dict for each of their values, with its "segment", its "rows" and the metrics.
     """
     trained = Booster(model_file=model).model
     trained.params = trained.params.updated({"eval_metric": metrics or None}, warn=False)
-    with or_local_threads(workers, trained.params.nthread) as chosen:
-        return evaluate_model(trained, _as_matrix(data), chosen)
+    measured, by = make_metrics(trained, own_metrics(trained)), _as_columns(by)
+    with (
+        or_local_threads(workers, trained.params.nthread) as chosen,
+        scored_data(trained, _as_matrix(data), chosen, by=by) as scored,
+    ):
+        weighted = scored.dataset.weighted
+        scores = plain_scores(trained, scored.measure(measured), weighted=weighted)
+        if by:
+            scores["rows"] = scored.dataset.rows
+            scores["segments"] = plain_segments(trained, scored.measure_segments(measured), weighted=weighted)
+    return scores
+
+
+def _as_columns(keys: ColumnKey | Sequence[ColumnKey] | None) -> list[ColumnKey]:
+    return [keys] if isinstance(keys, str | int) else list(dict.fromkeys(keys or ()))
 
 
 def _as_matrix(data: Any) -> DMatrix:

@@ -11,6 +11,7 @@ from distboost.errors import ModelError, ParameterError
 from distboost.model.model import Model
 from distboost.model.prediction import PredictionOptions, predict_batch
 from distboost.objectives.registry import make_objective
+from distboost.scoring.reasons import Reasons, top_reasons
 
 KINDS = ("value", "probability", "class", "margin", "leaf", "contribution", "interaction")
 MAX_COLUMNS = 100_000
@@ -18,6 +19,7 @@ PREDICTION = "prediction"
 
 _OUTPUT_KINDS = {"contribution": "contribs", "interaction": "interactions", "probability": "value"}
 _WITH_PROBABILITIES = {"multi:softmax": "multi:softprob", "binary:logitraw": "binary:logistic"}
+_WITHOUT_REASONS = ("leaf", "contribution", "interaction")
 _PREDICTING_CLASSES = ("multi:softmax", "binary:hinge")
 
 
@@ -28,6 +30,7 @@ class Scorer:
     model: Model
     kind: str
     iteration_range: tuple[int, int]
+    reasons: int = 0
 
     def width(self) -> int:
         """The number of predicted columns. Raises if the model cannot give this kind of prediction."""
@@ -41,6 +44,11 @@ class Scorer:
         width = self._predict(Batch(0, np.empty((0, features), np.float32), Targets(0))).shape[1]
         if not width:
             raise ModelError("There are no trees, and so no leaves.")
+        if self.reasons:
+            if self.kind in _WITHOUT_REASONS:
+                raise ParameterError(f"reasons go with a value, probability, class or margin, not with a {self.kind}.")
+            model.check_statistics("Explaining a prediction")
+            width += 3 * min(self.reasons, features) * len(self._reason_prefixes())
         if width > MAX_COLUMNS:
             raise ParameterError(
                 f"That would be {width:,} columns, and a file of predictions holds at most {MAX_COLUMNS:,}. "
@@ -49,8 +57,14 @@ class Scorer:
         return width
 
     def __call__(self, block: Block) -> pa.Table:
-        parts = [(batch.carried, self._predict(batch)) for batch in block.batches()]
+        parts, reasons = [], []
+        for batch in block.batches():
+            parts.append((batch.carried, numbers := self._predict(batch)))
+            if self.reasons:
+                reasons.append(self._explain(batch, numbers))
         predicted = self._columns(np.concatenate([numbers for _, numbers in parts]))
+        if reasons:
+            predicted += Reasons.concatenate(reasons).columns(self.model.schema, self._reason_prefixes())
         carried = pa.table({}) if parts[0][0] is None else pa.Table.from_batches([each for each, _ in parts])
         # Pickling a slice would send the whole buffer that it was cut from.
         kept = [column.combine_chunks() for column in carried.columns]
@@ -78,6 +92,16 @@ class Scorer:
         values = values.reshape(len(values), math.prod(values.shape[1:]))
         return probabilities(self.model, values) if from_margins else values
 
+    def _explain(self, batch: Batch, numbers: np.ndarray) -> Reasons:
+        """Of several classes, the predicted one is explained."""
+        model, count = self.model, min(self.reasons, self.model.schema.feature_count)
+        classes = numbers.argmax(axis=1) if is_multiclass(model) else None
+        return top_reasons(model, batch, self.iteration_range, count, classes)
+
+    def _reason_prefixes(self) -> list[str]:
+        outputs = self._output_names(1 if is_multiclass(self.model) else self.model.outputs)
+        return ["reason" + name.removeprefix(PREDICTION) for name in outputs]
+
     def _is_class(self) -> bool:
         return self.kind == "class" or (self.kind == "value" and self.model.params.objective in _PREDICTING_CLASSES)
 
@@ -87,14 +111,16 @@ class Scorer:
             return list(zip(self._output_names(len(chosen)), chosen, strict=True))
         values = np.ascontiguousarray(numbers.T, np.int32 if self.kind == "leaf" else np.float32)
         columns = list(zip(self._names(len(values)), map(pa.array, values), strict=True))
-        if self.kind == "value" and self.model.schema.class_names:
+        if self.reasons and is_multiclass(self.model):  # the class that they are for
+            columns += [("predicted_class", self._classes(numbers)[0])]
+        elif self.kind == "value" and self.model.schema.class_names:
             own = has_own_probabilities(self.model)
             columns += [("predicted_class", self._classes(numbers if own else probabilities(self.model, numbers))[0])]
         return columns
 
     def _classes(self, proba: np.ndarray) -> list[pa.Array]:
         codes = np.ascontiguousarray(predicted_classes(self.model, proba).T)
-        names = self.model.schema.class_names and pa.array(_class_names(self.model))
+        names = self.model.schema.class_names and pa.array(class_names(self.model))
         return [names.take(column) if names else pa.array(column) for column in codes]
 
     def _names(self, width: int) -> list[str]:
@@ -111,14 +137,16 @@ class Scorer:
         return [name for each in suffixes for name in (*(f"{self.kind}{each}_{term}" for term in terms), f"bias{each}")]
 
     def _output_names(self, count: int) -> list[str]:
-        model = self.model
-        names = _class_names(model) if is_multiclass(model) else model.schema.label_names or ()
-        if count == 1:
-            return [PREDICTION]
-        return [f"{PREDICTION}_{name}" for name in (names if len(names) == count else range(count))]
+        return [PREDICTION] if count == 1 else [f"{PREDICTION}_{name}" for name in output_names(self.model, count)]
 
 
-def _class_names(model: Model) -> list[str]:
+def output_names(model: Model, count: int) -> list[str]:
+    """Those of the classes or of the label columns, or else numbers."""
+    names = class_names(model) if is_multiclass(model) else model.schema.label_names or ()
+    return list(names if len(names) == count else map(str, range(count)))
+
+
+def class_names(model: Model) -> list[str]:
     """`num_class` may exceed the classes that the label had; the extra ones are named by their numbers."""
     named = model.schema.class_names or ()
     return [*named, *map(str, range(len(named), max(model.outputs, 2)))]
