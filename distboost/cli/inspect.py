@@ -22,6 +22,7 @@ SHOWN_FEATURES = 100
 def inspect(model: str, as_json: bool) -> None:
     """Show what a model or checkpoint is, and whether it is intact.
 
+    With --json it also says how each column becomes a feature, for serving the model without distboost.
     Fails if the file is damaged or its checksum does not match.
     """
     from distboost.report.model_info import model_info, read_model_file
@@ -38,14 +39,20 @@ def inspect(model: str, as_json: bool) -> None:
 def _print_info(info: "ModelInfo") -> None:
     from distboost.report.model_info import overview
 
+    gains = info["importances"].get("total_gain", {})
+    total = sum(gains.values())
     features = [
-        (each["name"], f"{each['categories']:,} categories" if each["categories"] else each["type"])
+        (
+            each["name"],
+            f"{each['categories']:,} categories" if each["categories"] else each["type"],
+            f"{gains.get(each['name'], 0) / total:6.1%} of the gain" if total > 0 else "",
+        )
         for each in info["features"][:SHOWN_FEATURES]
     ]
     if hidden := len(info["features"]) - len(features):
-        features.append(("...", f"and {hidden:,} more, which --json lists"))
+        features.append(("...", f"and {hidden:,} more, which --json lists", ""))
     echo_table(overview(info))
-    tables: dict[str, Collection[tuple[str, object]]] = {
+    tables: dict[str, Collection[tuple[object, ...]]] = {
         "Parameters": info["params"].items(),
         "Features": features,
         "Attributes": info["attributes"].items(),

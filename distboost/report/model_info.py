@@ -1,12 +1,19 @@
 """A model's or checkpoint's main properties."""
 
+import math
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, TypedDict
 
 from distboost.booster import Booster
 from distboost.checkpoint.state import ATTRIBUTE as CHECKPOINT
+from distboost.data.schema import Category
 from distboost.errors import ModelError
 from distboost.model.format import ModelFile, read
+from distboost.model.importance import IMPORTANCE_TYPES, importances
 from distboost.model.model import Model
+from distboost.model.preparation import level_type
+from distboost.model.value_codes import stored_schema
 from distboost.storage import files
 
 _CHECKSUMS = {
@@ -17,9 +24,15 @@ _CHECKSUMS = {
 
 
 class FeatureInfo(TypedDict):
+    """How a column becomes the feature: docs/serving.md explains each field."""
+
     name: str
     type: str
     categories: int | None
+    levels: tuple[Category, ...] | None
+    codes: tuple[Category, ...] | None
+    level_type: str | None
+    xgboost_name: str | None
 
 
 class ModelInfo(TypedDict):
@@ -37,6 +50,10 @@ class ModelInfo(TypedDict):
     classes: tuple[str, ...] | None
     params: dict[str, Any]
     features: list[FeatureInfo]
+    missing: float | str | None  # JSON has no infinity, so that is text
+    sparse: bool
+    base_margin: tuple[str, ...] | None
+    importances: dict[str, dict[str, Any]]
     attributes: dict[str, str]
 
 
@@ -64,7 +81,11 @@ def model_info(model: Model, checksum: str) -> ModelInfo:
         "labels": schema.label_names,
         "classes": schema.class_names,
         "params": model.params.stored(),
-        "features": [_feature(model, index) for index in range(schema.feature_count)],
+        "features": list(_features(model)),
+        "missing": schema.missing if math.isfinite(schema.missing or 0) else str(schema.missing),
+        "sparse": schema.sparse,
+        "base_margin": schema.margin_names,
+        "importances": _importances(model),
         "attributes": booster.attributes(),
     }
 
@@ -81,6 +102,8 @@ def overview(info: ModelInfo) -> list[tuple[str, str]]:
         "Features": f"{len(info['features']):,}",
         "Label": ", ".join(info["labels"] or ()),
         "Classes": ", ".join(classes) + " (positive)" * (len(classes) == 2 and info["outputs"] == 1),
+        "Missing marker": "" if info["missing"] is None else f"{float(info['missing']):g}",
+        "Base margin": ", ".join(info["base_margin"] or ()),
         "Best round": "" if best is None else f"{best + 1:,} (best_iteration {best})",
         "Best score": "" if info["best_score"] is None else f"{info['best_score']:.6g}",
     }
@@ -89,11 +112,24 @@ def overview(info: ModelInfo) -> list[tuple[str, str]]:
     return [(name, text) for name, text in lines.items() if text]
 
 
-def _feature(model: Model, index: int) -> FeatureInfo:
-    schema = model.schema
-    kind = "category" if schema.is_categorical(index) else schema.time_kinds.get(index, "number")
-    return {
-        "name": model.feature_name(index),
-        "type": kind,
-        "categories": len(schema.categories.get(index, ())) or None,
-    }
+def _features(model: Model) -> Iterator[FeatureInfo]:
+    schema, stored = model.schema, stored_schema(model.schema)
+    for index in range(schema.feature_count):
+        levels = schema.categories.get(index)
+        yield {
+            "name": model.feature_name(index),
+            "type": "category" if schema.is_categorical(index) else schema.time_kinds.get(index, "number"),
+            "categories": len(levels or ()) or None,
+            "levels": levels,
+            "codes": levels if levels is None or schema.value_is_code(index) else tuple(range(len(levels))),
+            "level_type": level_type(stored, index),
+            "xgboost_name": stored.feature_names[index] if stored.feature_names else None,
+        }
+
+
+def _importances(model: Model) -> dict[str, dict[str, Any]]:
+    found = {}
+    for kind in IMPORTANCE_TYPES:
+        with suppress(ModelError):  # linear models, and old files with vector leaves, have only weights
+            found[kind] = importances(model, kind)
+    return found

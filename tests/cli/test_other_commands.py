@@ -106,7 +106,7 @@ def test_inspect_tells_a_model_from_a_checkpoint(run, model):
         4,
         ["no", "yes"],
     )
-    assert facts["features"][5] == {"name": "town", "type": "category", "categories": 12}
+    assert facts["features"][5].items() >= {"name": "town", "type": "category", "categories": 12}.items()
     text = run("inspect xgboost.model").stdout
     assert all(part in text for part in ("a checkpoint", "no, yes (positive)", "Last test-logloss", "12 categories"))
 

@@ -53,8 +53,9 @@ class CategoryEncoder:
     def is_missing(self, name: str | None) -> bool:
         if name is None or self.missing is None:
             return name is None
+        number = float(name) if name in ("inf", "-inf") else number_of(name)
         with np.errstate(over="ignore"):
-            return (number := number_of(name)) is not None and bool(np.float32(number) == self.missing)
+            return number is not None and bool(np.float32(number) == self.missing)
 
     def code(self, name: str | None) -> float:
         if name is None or self.is_missing(name):
