@@ -45,7 +45,7 @@ def _measure(data, every, packed):
     rng = np.random.default_rng(0)
     rows = np.flatnonzero(rng.integers(every, size=data.rows) == 0).astype(np.uint32)
     pairs = rng.random(2 * data.rows, np.float32)
-    gradients = RowGradients(pairs.ctypes.data, False, (2.0**19, 2.0**19), packed)
+    gradients = RowGradients(pairs.ctypes.data, False, (2.0**19, 2.0**19, 0), packed)
     size, scratch = int(layout.slices[-1]), aligned_zeros((SCRATCH_WORDS,), np.int64)
     histogram = aligned_zeros((histogram_rows(size), 2), np.int64)
     build = partial(

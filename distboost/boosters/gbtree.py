@@ -45,6 +45,8 @@ class GBTree(GradientBooster):
         super().__init__(context)
         params = context.model.params
         self.width = context.model.outputs if params.multi_strategy == "multi_output_tree" else 1
+        has_groups = context.cuts.categorical.any()
+        self._counted_rows = max(params.min_child_samples, params.min_data_per_group if has_groups else 0)
         self.inputs = self.make_inputs()
         self._grower = self.make_grower()
         self._cache = self.make_cache(self._grower)
@@ -142,7 +144,8 @@ class GBTree(GradientBooster):
             sample = ALL_ROWS
         samples_columns = min(params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode) < 1
         column_key = stream(Purpose.COLUMNS, *place) if samples_columns else _UNUSED_KEY
-        scale = choose_scale(magnitudes.largest, context.rows, magnitudes.typical if self.builds_histograms else None)
+        typical = magnitudes.typical if self.builds_histograms else None
+        scale = choose_scale(magnitudes.largest, context.rows, typical, self._counted_rows)
         return TreeRequest(position, outputs.start, scale, sample, column_key)
 
 

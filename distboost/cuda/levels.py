@@ -20,6 +20,7 @@ from distboost.device.language import SLOTS, cuda, gpu_kernel
 from distboost.device.programs import Program, run_program
 from distboost.jit import kernel
 from distboost.tree.builder import TreeRequest
+from distboost.tree.fixed_point import factors_of
 from distboost.tree.frontier import Capacity, Frontier
 from distboost.tree.layout import BYTE_STRIDE, HistogramLayout
 from distboost.tree.occupancy import LINE_BINS, histogram_rows, mark_all
@@ -93,12 +94,12 @@ class DeviceHistograms:
             gpu.launch(partition.choose_rows, *request.row_sample, rows.numbering, eligible, chosen)
         gpu.clear(self._sums_on_device)
         lines = len(amounts) // self._outputs
-        for output, scales in enumerate((1 / scale.units).tolist()):
+        for output in range(len(scale.units)):
             targets = amounts[lines * output : lines * (output + 1)], self._order[int(divided)]
             gpu.launch(
                 partition.fix_gradients,
                 gradients[output],
-                tuple(scales),
+                factors_of(scale, output),
                 chosen,
                 *targets,
                 self._sums_on_device[output],

@@ -16,7 +16,7 @@ from distboost.data.binned import BYTE, Bundling, Cuts
 from distboost.device.gpu import Array
 from distboost.device.language import SLOTS, cuda, gpu_kernel
 from distboost.jit import formula, signed
-from distboost.tree.fixed_point import fixed_gradient, fixed_hessian
+from distboost.tree.fixed_point import Factors, counted_hessian, fixed_gradient, fixed_hessian
 from distboost.tree.frontier import Frontier
 from distboost.tree.sampling import RowSample, is_sampled
 
@@ -82,9 +82,7 @@ def choose_rows(key: np.uint64, rate: float, numbering: Array, eligible: Array, 
 
 
 @gpu_kernel()
-def fix_gradients(
-    pairs: Array, scales: tuple[float, float], chosen: Array, amounts: Array, order: Array, sums: Array
-) -> None:
+def fix_gradients(pairs: Array, scales: Factors, chosen: Array, amounts: Array, order: Array, sums: Array) -> None:
     """Round one output's gradients, add those of the chosen rows to `sums`, and list all rows in `order`.
 
     `amounts` is int64[2, rows]. For packed gradients it has one line, with the hessian in the high half of each word.
@@ -92,7 +90,7 @@ def fix_gradients(
     total_g = total_h = 0
     for row in range(cuda.grid(1), len(order), cuda.gridsize(1)):
         g = fixed_gradient(np.float64(pairs[2 * row]), scales[0])
-        h = fixed_hessian(np.float64(pairs[2 * row + 1]), scales[1])
+        h = counted_hessian(fixed_hessian(np.float64(pairs[2 * row + 1]), scales[1]), scales[2])
         if len(amounts) == 1:
             amounts[0, row] = (h << 32) | (g & 0xFFFFFFFF)
         else:

@@ -105,8 +105,9 @@ def warn_if_no_splits(model: Model) -> None:
     if cover < 2 * params.min_child_weight:
         reason = f"all hessians add up to {cover:.3g}, under twice min_child_weight ({params.min_child_weight:g})"
     else:
+        rows = f", in min_child_samples ({params.min_child_samples}) rows," if params.min_child_samples > 1 else ""
         reason = (
             f"no split has both a gain above gamma ({params.gamma:g}) and a hessian sum of min_child_weight "
-            f"({params.min_child_weight:g}) on each side. The labels or the features may be constant"
+            f"({params.min_child_weight:g}){rows} on each side. The labels or the features may be constant"
         )
     warnings.warn(f"No tree has a split, so the model predicts a constant: {reason}.", stacklevel=2)

@@ -204,6 +204,13 @@ class ParamFields:
         HISTOGRAMS,
     )
     max_leaves: int = _declare(0, integer(0), "The maximum number of leaves in a tree. 0 means no limit.", HISTOGRAMS)
+    min_child_samples: int = _declare(
+        0,
+        integer(0),
+        "The minimum number of rows in each child, among those that the tree samples. Rows whose hessian is zero, such"
+        " as those of weight zero, do not count. XGBoost does not have this parameter.",
+        HISTOGRAMS,
+    )
     max_cat_to_onehot: int = _declare(
         4,
         integer(1),
@@ -212,6 +219,27 @@ class ParamFields:
     )
     max_cat_threshold: int = _declare(
         64, integer(1), "Limits how many categories are tried on one side of a split.", HISTOGRAMS
+    )
+    cat_smooth: float = _declare(
+        0.0,
+        NOT_NEGATIVE,
+        "Added to `lambda` when categories are ordered for a split, which moves rare ones away from the two ends."
+        " XGBoost does not have this parameter.",
+        HISTOGRAMS,
+    )
+    cat_l2: float = _declare(
+        0.0,
+        NOT_NEGATIVE,
+        "Added to `lambda` in the gain of splits of ordered categories, but not in the leaf values. XGBoost does not"
+        " have this parameter.",
+        HISTOGRAMS,
+    )
+    min_data_per_group: int = _declare(
+        0,
+        integer(0),
+        "Ordered categories are joined into groups of at least this many rows, and a split never divides a group."
+        " XGBoost does not have this parameter.",
+        HISTOGRAMS,
     )
     default_direction: str = _declare(
         "learn", choice("learn", "left", "right"), "Where missing values go at a split.", scopes.EXACT

@@ -1,8 +1,9 @@
 """Amounts: the gradients of some rows, gathered and rounded to fixed point, ready to be added to bins.
 
 An amount is a pair of int64, or is *packed* as one word, `(gradient << 32) + hessian`. The rounding is that of
-`fixed_gradient` and `fixed_hessian`, a vector at a time. All arguments but counts and scales are addresses: `rows` of
-one or more uint32, and `gradients` of float32[all rows, 2]. Amounts are written up to a multiple of eight rows.
+`fixed_gradient`, `fixed_hessian` and `counted_hessian`, a vector at a time. `scales` is `Factors`. All other
+arguments but counts are addresses: `rows` of one or more uint32, and `gradients` of float32[all rows, 2]. Amounts are
+written up to a multiple of eight rows.
 """
 
 from collections.abc import Callable
@@ -77,8 +78,9 @@ def gather_pairs(_: Any, rows: Any, count: Any, gradients: Any, scales: Any, pai
     """Write the amounts to `pairs`, and return their sums."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        factors = _in_turn(builder, cgutils.unpack_tuple(builder, args[3]))
-        total = cgutils.alloca_once_value(builder, _PAIRS(None))
+        *both, bits = cgutils.unpack_tuple(builder, args[3])
+        factors, shifts = _in_turn(builder, both), _in_turn(builder, [INT64(0), bits])
+        total, is_counted = cgutils.alloca_once_value(builder, _PAIRS(None)), builder.icmp_signed(">", bits, INT64(0))
 
         def body(first: Any, floats: Any) -> None:
             values = builder.fpext(floats, _REALS)
@@ -86,6 +88,14 @@ def gather_pairs(_: Any, rows: Any, count: Any, gradients: Any, scales: Any, pai
             fixed = emit_integers(
                 builder, _keep_hessians(builder, values, call_vector(builder, "floor", _REALS, scaled))
             )
+            uncounted = builder.block
+            with builder.if_then(is_counted, likely=False):
+                is_row = builder.icmp_signed("!=", fixed, _PAIRS(None))
+                ones = builder.select(is_row, _PAIRS([0, 1] * SUM_LANES), _PAIRS(None))
+                counted = builder.add(builder.shl(fixed, shifts), ones), builder.block
+            plain, fixed = (fixed, uncounted), builder.phi(_PAIRS)
+            for each in (plain, counted):
+                fixed.add_incoming(*each)
             builder.store(builder.add(builder.load(total), fixed), total)
             builder.store(fixed, _at(builder, args[4], INT64, builder.add(first, first), _PAIRS), align=8)
 
@@ -104,7 +114,7 @@ def gather_packed(_: Any, rows: Any, count: Any, gradients: Any, scales: Any, wo
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        doubled = builder.fmul(_in_turn(builder, cgutils.unpack_tuple(builder, args[3])), _REALS([2.0] * LANES))
+        doubled = builder.fmul(_in_turn(builder, cgutils.unpack_tuple(builder, args[3])[:2]), _REALS([2.0] * LANES))
         most, ones = _REALS([_LARGEST_FACTOR] * LANES), _HALVES([1] * LANES)
         limited = builder.select(builder.fcmp_ordered("<", doubled, most), doubled, most)
         factors = [builder.fptrunc(each, _FLOATS) for each in (limited, builder.fdiv(doubled, limited))]

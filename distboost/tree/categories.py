@@ -11,6 +11,7 @@ import numpy as np
 from distboost.jit import device_function, formula, signed
 from distboost.numerics.conversions import to_real
 from distboost.numerics.sorting import SPARE_KEYS, argsort_smallest
+from distboost.tree.fixed_point import RowCounter, has_rows
 from distboost.tree.frontier import SUMS
 from distboost.tree.gain import Penalty, leaf_weight
 
@@ -125,3 +126,17 @@ def _fill_keys(feature: FeatureBins, split: np.ndarray, units: np.ndarray, penal
         for place in range(np.uint64(feature.length)):
             g, h = to_real(pairs[place + place]) * g_unit, to_real(pairs[place + place + np.uint64(1)]) * h_unit
             keys[place] = (keys[place] if output else 0.0) + direction * leaf_weight(g, h, penalty, -np.inf, np.inf)
+
+
+@device_function
+def keep_whole_groups(
+    hessians: np.ndarray, longest: int, total: int, least: int, counter: RowCounter, scores: np.ndarray
+) -> None:
+    """From either end, a group ends as soon as it has `least` rows. Rule out the runs that end elsewhere."""
+    for end in range(2):
+        grouped = 0
+        for step in range(np.uint64(end * longest), np.uint64((end + 1) * longest)):
+            if has_rows(hessians[step] - grouped, least, counter) and has_rows(total - hessians[step], least, counter):
+                grouped = hessians[step]
+            else:
+                scores[step] = -np.inf

@@ -14,7 +14,7 @@ from distboost.jit import kernel, signed
 from distboost.numerics.intrinsics import add_to_bin, address, load_pair, trailing_zeros
 from distboost.numerics.randomness import GOLDEN_RATIO
 from distboost.tree.amounts import gather_packed, gather_pairs
-from distboost.tree.fixed_point import GradientScale
+from distboost.tree.fixed_point import GradientScale, factors_of
 from distboost.tree.occupancy import BIN_BYTES
 from distboost.tree.partition import Partition, set_root_rows
 
@@ -84,7 +84,7 @@ def sum_duplicates(
     """
     rows = sampled.order[0, : sampled.ranges[0, 1]]
     for output in range(len(sums)):
-        scales, own = (1.0 / scale.units[output, 0], 1.0 / scale.units[output, 1]), sums[output]
+        scales, own = factors_of(scale, output), sums[output]
         source, pairs = address(gradients[output]), address(amounts)
         for row in range(np.uint64(len(own))):
             own[row, 0] = own[row, 1] = 0

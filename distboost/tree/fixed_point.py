@@ -3,6 +3,9 @@
 Each gradient and hessian is scaled and rounded to an integer once. So the order of addition cannot matter, and a node's
 histogram is exactly its parent's minus its sibling's. The scale is normally as fine as 64-bit sums allow. *Packed*
 gradients have a coarser scale, at which a row's two numbers share one word, and build histograms a quarter faster.
+
+Where a split needs a least number of rows, each row also adds 1 to the low bits of its hessian. Histograms then count
+their rows without growing, and the count is far too small a part of the hessian to matter.
 """
 
 import functools
@@ -26,6 +29,7 @@ _PACKED_ROWS = 50_000  # with fewer there is no time to gain
 _LOW_HALF, BOTH_HALVES = 2**32 - 1, 2**32 + 1
 _MAGNITUDES = (2**31 - 1) * BOTH_HALVES
 _MEASURED_RUN = 2**22  # rows whose exponents' sum fits half a word
+_COUNT_BITS, _SPARE_COUNT_BITS = 20, 6  # more would take too much precision from the hessians of many rows
 
 
 class Magnitudes(NamedTuple):
@@ -38,25 +42,45 @@ class Magnitudes(NamedTuple):
         return Magnitudes(self.largest[outputs], self.typical[outputs])
 
 
+class RowCounter(NamedTuple):
+    bits: int = 0  # of a hessian that count its rows
+    largest: int = 1  # hessian of one row, in fixed point
+
+
 class GradientScale(NamedTuple):
-    units: (
-        np.ndarray
-    )  # float64[outputs, 2]: the gradient, and the hessian, that the integer 1 stands for; powers of two
+    units: np.ndarray  # float64[outputs, 2]: the gradient and the hessian that the integer 1 stands for; powers of two
     packed: bool
     least_gain: float
+    counter: RowCounter = RowCounter()
 
 
-def choose_scale(largest: np.ndarray, rows: int, typical: np.ndarray | None = None) -> GradientScale:
-    """From the `Magnitudes` of all `rows`. Without `typical`, the gradients are never packed."""
-    pairs = largest.tolist()
-    packed = rows >= _PACKED_ROWS and typical is not None and _has_little_spread(pairs, typical.tolist())
+# What one output's gradients and hessians are multiplied by, and the bits of the counter.
+Factors = tuple[float, float, int]
+
+
+def choose_scale(largest: np.ndarray, rows: int, typical: np.ndarray | None = None, counted: int = 0) -> GradientScale:
+    """From the `Magnitudes` of all `rows`. Without `typical`, the gradients are never packed.
+
+    `counted` is the largest number of rows that `has_rows` will be asked about.
+    """
+    pairs, counter = largest.tolist(), _make_counter(rows, counted)
+    may_pack = rows >= _PACKED_ROWS and not counter.bits
+    packed = may_pack and typical is not None and _has_little_spread(pairs, typical.tolist())
     terms, bits = (1, _PACKED_BITS) if packed else (rows, _SUM_BITS)
     exponents, row_gain = [], 0.0
     for g, h in pairs:
         exponents.append((math.frexp(g * terms)[1] - bits, math.frexp(h * terms)[1] - bits))
         row_gain = max(row_gain, g * g / h if h else 0.0)
     # XGBoost's fixed floor would learn nothing from small labels, so ours falls with the gain that one row can give.
-    return _make_scale(tuple(exponents), packed, _LEAST_GAIN * min(1.0, row_gain))
+    return _make_scale(tuple(exponents), packed, _LEAST_GAIN * min(1.0, row_gain), counter)
+
+
+@functools.lru_cache(maxsize=8)
+def _make_counter(rows: int, counted: int) -> RowCounter:
+    if counted < 2:
+        return RowCounter()
+    bits = min(rows.bit_length(), max(_COUNT_BITS, counted.bit_length() + _SPARE_COUNT_BITS))
+    return RowCounter(bits, 2**_SUM_BITS // max(rows, 1) + 2**bits + 1)
 
 
 def _has_little_spread(largest: list[list[float]], typical: list[list[float]]) -> bool:
@@ -67,9 +91,18 @@ def _has_little_spread(largest: list[list[float]], typical: list[list[float]]) -
 
 
 @functools.lru_cache(maxsize=64)
-def _make_scale(exponents: tuple[tuple[int, int], ...], packed: bool, least_gain: float) -> GradientScale:
+def _make_scale(
+    exponents: tuple[tuple[int, int], ...], packed: bool, least_gain: float, counter: RowCounter
+) -> GradientScale:
     """Most trees have the scale of the one before, and a replay need not copy an object that it has seen."""
-    return GradientScale(np.array([[math.ldexp(1.0, each) for each in pair] for pair in exponents]), packed, least_gain)
+    units = np.array([[math.ldexp(1.0, each) for each in pair] for pair in exponents])
+    return GradientScale(units, packed, least_gain, counter)
+
+
+@formula
+def factors_of(scale: GradientScale, output: int) -> Factors:
+    bits = scale.counter.bits
+    return 1.0 / scale.units[output, 0], 1.0 / (scale.units[output, 1] * (1 << bits)), bits
 
 
 @formula
@@ -82,6 +115,18 @@ def fixed_hessian(hessian: float, scale: float) -> int:
     """A positive hessian is never rounded to zero."""
     rounded = fixed_gradient(hessian, scale)
     return rounded + ((rounded == 0) & (hessian > 0))
+
+
+@formula
+def counted_hessian(hessian: int, bits: int) -> int:
+    """A row's rounded hessian, with the counter below it."""
+    return (hessian << bits) + ((hessian != 0) & (bits > 0))
+
+
+@formula
+def has_rows(hessian: int, least: int, counter: RowCounter) -> bool:
+    """Whether a sum of hessians is of `least` rows or more. If the counter has wrapped round, its size tells."""
+    return hessian & ((1 << counter.bits) - 1) >= least or hessian // counter.largest >= least
 
 
 def measure_gradients(gradients: np.ndarray, rows: range | None = None) -> np.ndarray:

@@ -16,10 +16,20 @@ class Penalty(NamedTuple):
     min_child_weight: float
 
 
+class CategoryPenalty(NamedTuple):
+    """For splits of ordered categories."""
+
+    smooth: float  # added to lambda in their order
+    reg_lambda: float  # added to it in the gain
+    group_rows: int
+
+
 class TreeParams(NamedTuple):
     """The parameters that shape a tree, in the form that kernels take."""
 
     penalty: Penalty
+    category_penalty: CategoryPenalty
+    min_child_samples: int
     gamma: float
     max_depth: int  # never 0
     max_leaves: int  # 0 for no limit
@@ -46,6 +56,8 @@ def make_tree_params(params: Params, schema: Schema, feature_weights: np.ndarray
     penalties = (params.reg_lambda, params.reg_alpha, params.max_delta_step or np.inf, params.min_child_weight)
     return TreeParams(
         penalty=Penalty(*(float(np.float32(value)) for value in penalties)),
+        category_penalty=CategoryPenalty(float(params.cat_smooth), float(params.cat_l2), params.min_data_per_group),
+        min_child_samples=params.min_child_samples,
         gamma=float(params.gamma),
         max_depth=params.max_depth or 2**31 - 1,
         max_leaves=params.max_leaves,
@@ -60,6 +72,11 @@ def make_tree_params(params: Params, schema: Schema, feature_weights: np.ndarray
         groups=groups,
         feature_weights=np.ones(count) if feature_weights is None else np.array(feature_weights, np.float64),
     )
+
+
+@formula
+def with_more_lambda(penalty: Penalty, more: float) -> Penalty:
+    return Penalty(penalty.reg_lambda + more, penalty.reg_alpha, penalty.max_delta_step, penalty.min_child_weight)
 
 
 @formula

@@ -26,7 +26,7 @@ from distboost.numerics.intrinsics import (
 )
 from distboost.tree.amounts import gather_packed, gather_pairs, unpack
 from distboost.tree.dense_panels import WORK_WORDS, DenseStore, add_panel, dense_store, panel_end
-from distboost.tree.fixed_point import RUN_ROWS
+from distboost.tree.fixed_point import RUN_ROWS, Factors
 from distboost.tree.layout import BYTE_STRIDE, HistogramLayout
 from distboost.tree.occupancy import (
     BIN_BYTES,
@@ -63,7 +63,7 @@ class RowGradients(NamedTuple):
 
     pairs: int  # the address of float32[rows, 2] or, if they are in fixed point already, of int64[rows, 2]
     is_fixed: bool
-    scales: tuple[float, float]  # one over the units
+    scales: Factors
     may_pack: bool
 
 
@@ -267,7 +267,7 @@ def _add_sparse_columns(
     entries: np.ndarray,
     part: HistogramPart,
     pairs: int,
-    scales: tuple[float, float],
+    scales: Factors,
     scratch: np.ndarray,
     histogram: np.ndarray,
 ) -> None:

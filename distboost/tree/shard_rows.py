@@ -13,7 +13,7 @@ from distboost.distributed.shard import TreeInput
 from distboost.jit import formula, kernel
 from distboost.numerics.intrinsics import address
 from distboost.tree.duplicates import AMOUNT_ROWS, Duplicates, add_to_duplicates, find_duplicates, sum_duplicates
-from distboost.tree.fixed_point import GradientScale
+from distboost.tree.fixed_point import GradientScale, factors_of
 from distboost.tree.frontier import (
     Capacity,
     Frontier,
@@ -42,7 +42,7 @@ class PageRows(NamedTuple):
 
 @formula
 def gradients_of(rows: PageRows, output: int, scale: GradientScale) -> RowGradients:
-    scales, is_fixed = (1.0 / scale.units[output, 0], 1.0 / scale.units[output, 1]), len(rows.sums) > 0
+    scales, is_fixed = factors_of(scale, output), len(rows.sums) > 0
     pairs = address(rows.sums[output]) if is_fixed else address(rows.gradients[output]) + 8 * rows.start
     return RowGradients(pairs, is_fixed, scales, scale.packed and not is_fixed)
 

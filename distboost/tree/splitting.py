@@ -22,11 +22,12 @@ from distboost.numerics.simd import SUM_LANES, prefix_sum_pairs
 from distboost.tree.categories import (
     CategoryBuffers,
     FeatureBins,
+    keep_whole_groups,
     list_category_runs,
     list_single_categories,
     make_category_buffers,
 )
-from distboost.tree.fixed_point import GradientScale
+from distboost.tree.fixed_point import GradientScale, RowCounter, has_rows
 from distboost.tree.frontier import (
     CODES_GO_LEFT,
     DEFAULT_LEFT,
@@ -49,6 +50,7 @@ from distboost.tree.gain import (
     leaf_weight,
     meets_min_child_weight,
     unclipped_scores,
+    with_more_lambda,
 )
 from distboost.tree.layout import ALL_STORED, MISSING_DEFAULT, SINGLE_BINS, UNBOUNDED, HistogramLayout
 from distboost.tree.occupancy import (
@@ -178,6 +180,7 @@ def search_node(
         g, h = split[SUMS + 2 * output] * units[output, 0], split[SUMS + 2 * output + 1] * units[output, 1]
         parent_score += leaf_score(g, h, leaf_weight(g, h, penalty, bounds[output, 0], bounds[output, 1]), penalty)
     floor = gain_floor(scale.least_gain, parent_score)
+    of_runs = params.category_penalty
     entries, bounded, allowed = layout.entries, searcher.bounded, searcher.features.allowed
     terms = node_terms(split[SUMS], split[SUMS + 1], units[0, 0], units[0, 1], penalty)
     turns = _bound_features(entries, first, last, allowed, address(kept), index, split, len(units), terms, bounded)
@@ -228,12 +231,18 @@ def search_node(
                 listed = list_single_categories(bins, start, count, split, sides)
             elif longest > 0:
                 own = FeatureBins(bins, start, length, lines, lead)
-                listed = list_category_runs(own, count, longest, split, units, penalty, searcher.categories, sides)
+                smoothed = with_more_lambda(penalty, of_runs.smooth)
+                listed = list_category_runs(own, count, longest, split, units, smoothed, searcher.categories, sides)
             padded = pad_candidates(sides, listed)
+            own_penalty = with_more_lambda(penalty, of_runs.reg_lambda if by_runs else 0.0)
             if params.clipped or len(units) > 1:
-                score_clipped(sides, padded, split, units, penalty, bounds, sign, searcher.work)
+                score_clipped(sides, padded, split, units, own_penalty, bounds, sign, searcher.work)
             else:
-                score_unclipped(sides, padded, split, units, penalty, scores)
+                score_unclipped(sides, padded, split, units, own_penalty, scores)
+            if by_runs and of_runs.group_rows > 1:
+                keep_whole_groups(sides[0, 1], listed // 2, split[SUMS + 1], of_runs.group_rows, scale.counter, scores)
+            if params.min_child_samples > 1:
+                _require_rows(sides[0, 1], listed, split[SUMS + 1], params.min_child_samples, scale.counter, scores)
             gain = largest_gain(scores, padded, parent_score)
             if gain > floor and beats(gain, feature, split):
                 winner = 0
@@ -450,6 +459,15 @@ def score_clipped(
     for i in range(np.uint64(count)):
         allowed = meets_min_child_weight(left_hessians[i] / outputs, right_hessians[i] / outputs, penalty)
         scores[i] = scores[i] if allowed else -np.inf
+
+
+@device_function
+def _require_rows(
+    hessians: np.ndarray, count: int, total: int, least: int, counter: RowCounter, scores: np.ndarray
+) -> None:
+    for i in range(np.uint64(count)):
+        if not (has_rows(hessians[i], least, counter) and has_rows(total - hessians[i], least, counter)):
+            scores[i] = -np.inf
 
 
 @formula

@@ -82,6 +82,10 @@ CASES = {
         VECTORS | SAMPLED | {"num_parallel_tree": 2, "colsample_bynode": 0.5, "seed_per_iteration": True},
         options={"feature_weights": np.arange(20, 0, -1)},
     ),
+    "counted rows": Case(
+        CLASSES | {"min_child_samples": 25, "min_data_per_group": 40, "cat_smooth": 5, "cat_l2": 5, "subsample": 0.8},
+        categorical,
+    ),
     "approx": Case({"tree_method": "approx", "max_leaves": 9}, categorical),
     "exact": Case(SAMPLED | {"tree_method": "exact", "gamma": 2}),
     "exact, sparse": Case(DART | MART | {"tree_method": "exact", "default_direction": "right"}, sparse),

@@ -14,6 +14,13 @@ SETTINGS = {
     "sampled": {"subsample": 0.6, "colsample_bytree": 0.6, "colsample_bylevel": 0.8, "colsample_bynode": 0.8},
     "by-gradient": {"subsample": 0.5, "sampling_method": "gradient_based"},
     "constrained": {"monotone_constraints": {"x0": 1}, "interaction_constraints": [["x0", "town"], ["x1", "x2"]]},
+    "counted": {
+        "min_child_samples": 20,
+        "min_data_per_group": 25,
+        "cat_smooth": 5,
+        "cat_l2": 5,
+        "max_cat_to_onehot": 1,
+    },
     "dart": {"booster": "dart", "rate_drop": 0.6, "one_drop": 1, "max_depth": 1},
     "approx": {"tree_method": "approx", "max_bin": 8, "objective": "reg:pseudohubererror"},
 }

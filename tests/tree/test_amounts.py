@@ -4,7 +4,7 @@ import pytest
 from distboost.jit import kernel
 from distboost.numerics.intrinsics import address
 from distboost.tree.amounts import gather_packed, gather_pairs, unpack
-from distboost.tree.fixed_point import KEPT_SUM, fixed_gradient, fixed_hessian
+from distboost.tree.fixed_point import KEPT_SUM, counted_hessian, fixed_gradient, fixed_hessian
 from tests.guards import guarded
 
 pytestmark = pytest.mark.kernel
@@ -31,15 +31,18 @@ def hard_gradients(rng, bits, exponent):
     return np.column_stack([values, rng.permutation(values) / 4]).astype(np.float32)
 
 
-@pytest.mark.parametrize("bits, packed", [(19, True), (19, False), (55, False)])
+@pytest.mark.parametrize("bits, packed, counter", [(19, True, 0), (19, False, 0), (55, False, 0), (40, False, 9)])
 @pytest.mark.parametrize("exponent", [-160, -125, -20, 70])
 @pytest.mark.parametrize("count", [1, 8, 13, 222])
-def test_amounts_are_the_rows_gradients_in_fixed_point(bits, packed, exponent, count):
-    rng, scales = np.random.default_rng(count), (2.0**-exponent, 2.0 ** (2 - exponent))
+def test_amounts_are_the_rows_gradients_in_fixed_point(bits, packed, counter, exponent, count):
+    rng, scales = np.random.default_rng(count), (2.0**-exponent, 2.0 ** (2 - exponent), counter)
     gradients = hard_gradients(rng, bits, exponent)
     rows, room = rng.permutation(len(gradients))[:count].astype(np.uint32), -(-count // 8) * 8
     expected = np.array(
-        [[fixed_gradient(g, scales[0]), fixed_hessian(h, scales[1])] for g, h in gradients[rows].tolist()]
+        [
+            [fixed_gradient(g, scales[0]), counted_hessian(fixed_hessian(h, scales[1]), counter)]
+            for g, h in gradients[rows].tolist()
+        ]
     )
     with guarded(room, np.int64) as words, guarded((room, 2), np.int64) as pairs:
         sums = gather(rows, gradients, scales, words[: room * packed], pairs)

@@ -37,7 +37,7 @@ def feature_histogram(histogram, entry, binned):
 
 
 def as_gradients(pairs, packed):
-    return RowGradients(pairs.ctypes.data, False, tuple(1 / UNITS), packed)
+    return RowGradients(pairs.ctypes.data, False, (*1 / UNITS, 0), packed)
 
 
 def build_all(binned, layout, rows, packed=False, scratch=None, pairs=None):
