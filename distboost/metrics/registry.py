@@ -6,7 +6,9 @@ from distboost.errors import ParameterError, suggestion
 from distboost.metrics import auc, classification, confusion, ranking, regression, survival
 from distboost.metrics.base import Metric
 from distboost.objectives.base import Objective
+from distboost.objectives.registry import make_objective
 from distboost.objectives.softmax import SoftProbabilities
+from distboost.params import Params
 
 _CLASSES: list[type[Metric]] = [
     regression.RootMeanSquaredError,
@@ -41,7 +43,22 @@ _CLASSES: list[type[Metric]] = [
 METRICS = {metric.stem: metric for metric in _CLASSES}
 
 
+def check_metrics(params: Params) -> None:
+    """Before any data is read. If the label is to decide the objective, only the names can be checked."""
+    for name in params.eval_metric:
+        if "objective" in params.given():
+            make_metric(name, make_objective(params))
+        else:
+            _metric_class(name)
+
+
 def make_metric(name: str, objective: Objective) -> Metric:
+    if (metric := _metric_class(name)) is classification.Brier and isinstance(objective, SoftProbabilities):
+        metric = classification.MulticlassBrier
+    return metric(name, objective)
+
+
+def _metric_class(name: str) -> type[Metric]:
     if is_confusion_matrix(name):
         raise ParameterError(
             f"{name} is a table, so it cannot be an eval_metric. Ask evaluate (distboost eval) for it."
@@ -50,9 +67,7 @@ def make_metric(name: str, objective: Objective) -> Metric:
         known = [*METRICS, confusion.ConfusionMatrix.stem]
         hint = suggestion(stem, known) or f" The metrics are {', '.join(METRICS)}."
         raise ParameterError(f"eval_metric {name!r} is unknown.{hint}")
-    if stem == "brier" and isinstance(objective, SoftProbabilities):
-        return classification.MulticlassBrier(name, objective)
-    return METRICS[stem](name, objective)
+    return METRICS[stem]
 
 
 def is_confusion_matrix(name: str) -> bool:
