@@ -17,10 +17,11 @@ from distboost.numerics.reproducible_sums import (
 
 def group_sums(groups: np.ndarray, terms: np.ndarray | None, count: int) -> np.ndarray:
     """On a shard: an accumulator for each of `count` groups. Without `terms`, each row counts as 1."""
+    groups = groups.astype(np.int64, copy=False)
     if terms is None:
         groups, terms = np.arange(count), np.bincount(groups, minlength=count)
     sums = np.zeros((count, ACCUMULATOR_SIZE), np.int64)
-    _add_terms(groups.astype(np.int64, copy=False), terms.astype(np.float64), sums)
+    _add_terms(groups, terms.astype(np.float64), sums)
     return sums
 
 

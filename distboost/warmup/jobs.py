@@ -182,10 +182,10 @@ def _use_files(rows: int) -> None:
         pyarrow.parquet.write_table(table, folder / "data.parquet")
         for file in (folder / "data.csv", folder / "data.parquet"):
             model = _train(_BINARY, matrix := db.DMatrix(file, label="y"))
-            db.evaluate(model, matrix)
+            db.evaluate(model, matrix, ["auc", "confusion"], by="y")
             _go_on_from_earlier_runs(matrix)
             for suffix in ("csv", "parquet"):
-                db.predict_to_file(model, matrix, f"{file}.scores.{suffix}")
+                db.predict_to_file(model, matrix, f"{file}.scores.{suffix}", reasons=1)
         (folder / "data.libsvm").write_text("".join(f"{i % 2} 1:{i} {2 + i % 50}:0.5\n" for i in range(rows)))
         _train(_BINARY, db.DMatrix(folder / "data.libsvm"))
 
