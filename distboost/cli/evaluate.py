@@ -76,19 +76,27 @@ def _print_scores(scores: dict[str, Any]) -> None:
     from distboost.scoring.scores import segment_names
 
     single = [name for name, value in scores.items() if isinstance(value, float)]
-    named = [(segment_names(each["segment"]), each) for each in scores.get("segments", ())]
-    if named:
-        columns = list(named[0][1]["segment"])
+    segments = scores.get("segments", [])
+    columns = list(segments[0]["segment"]) if segments else []
+    named = [(segment_names(each["segment"]), each) for each in segments]
+    if segments:
         whole = ["(all)"] * len(columns)
         rows = [[*names, f"{each['rows']:,}", *map(each.get, single)] for names, each in [*named, (whole, scores)]]
         echo_table([[*columns, "rows", *single], *rows])
     else:
         echo_table((name, scores[name]) for name in single)
-    for name in (name for name, value in scores.items() if isinstance(value, dict)):
-        for names, each in [([], scores), *named]:
+    titled = [
+        ("", scores),
+        *((" for " + ", ".join(map("{}={}".format, columns, names)), each) for names, each in named),
+    ]
+    matrices = [
+        (name + title, each[name]) for name in scores if isinstance(scores[name], dict) for title, each in titled
+    ]
+    for index, (title, matrix) in enumerate(matrices):
+        if index or single or segments:
             echo()
-            echo(f"{name} for {', '.join(names)}" if names else name)
-            _print_matrix(each[name])
+        echo(title)
+        _print_matrix(matrix)
 
 
 def _print_matrix(matrix: dict[str, dict[str, float]]) -> None:

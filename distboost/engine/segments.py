@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from distboost.data.batch import starts_of
-from distboost.data.category_names import number_of
+from distboost.data.category_names import canonical, number_of
 from distboost.data.decoding.values import to_names
-from distboost.data.spec import listed, option
+from distboost.data.spec import listed, option, quoted
 from distboost.errors import DataError
 
 MAX_SEGMENTS = 1000
@@ -32,9 +32,9 @@ class SegmentIndex:
         keys: list[SegmentKey] = [()]
         places = np.zeros(len(batch), np.int64)
         for column, array in zip(self.columns, batch.columns, strict=True):
-            names, indices = to_names(array, column)
+            names, indices = _names(array, column)
             pairs, places = np.unique(places * len(names) + indices.astype(np.int64), return_inverse=True)
-            keys = [(*keys[pair // len(names)], names[pair % len(names)] or None) for pair in pairs.tolist()]
+            keys = [(*keys[pair // len(names)], names[pair % len(names)]) for pair in pairs.tolist()]
         codes = [self._codes.setdefault(key, len(self._codes)) for key in keys]
         check_segment_count(len(self._codes), self.columns)
         self._by_batch.append(np.array(codes, np.int16)[places])
@@ -44,6 +44,14 @@ class SegmentIndex:
         codes = np.concatenate(self._by_batch)
         order, starts = codes.argsort(kind="stable"), starts_of(np.bincount(codes, minlength=len(self._codes)))
         return {key: order[starts[code] : starts[code + 1]] for key, code in self._codes.items()}
+
+
+def _names(array: pa.Array, column: str) -> tuple[list[str | None], np.ndarray]:
+    if pa.types.is_nested(array.type):
+        raise DataError(f"{BY_OPTION} needs single values, but the column {quoted(column)} holds {array.type}.")
+    names, indices = to_names(array, column)
+    spell = canonical if pa.types.is_temporal(array.type) else str
+    return [spell(name) if name else None for name in names], indices
 
 
 def check_segment_count(count: int, columns: Sequence[str]) -> None:

@@ -14,6 +14,7 @@ from distboost.data.matrix import DMatrix
 from distboost.data.spec import ColumnKey
 from distboost.distributed.cluster import Cluster
 from distboost.engine.evaluation import make_metrics, own_metrics, scored_data
+from distboost.errors import ParameterError
 from distboost.params.value_types import integer, parse_value
 from distboost.scoring.parts import check_folder, write_parts
 from distboost.scoring.scorer import Scorer
@@ -74,7 +75,7 @@ def evaluate(
     data: Any,
     metrics: str | Sequence[str] | None = None,
     *,
-    by: ColumnKey | Sequence[ColumnKey] = (),
+    by: ColumnKey | Sequence[ColumnKey] | None = None,
     workers: Workers | None = None,
 ) -> dict[str, Any]:
     """Each metric over all rows of `data`. The default is the model's `eval_metric`, or else its objective's.
@@ -85,7 +86,9 @@ def evaluate(
     """
     trained = Booster(model_file=model).model
     trained.params = trained.params.updated({"eval_metric": metrics or None}, warn=False)
-    measured, by = make_metrics(trained, own_metrics(trained)), _as_columns(by)
+    if not isinstance(by, str | int | list | tuple | None):
+        raise ParameterError(f"by names columns of the data, so it cannot be a {type(by).__name__} of values.")
+    measured, by = make_metrics(trained, own_metrics(trained)), [] if by is None else _as_columns(by)
     with (
         or_local_threads(workers, trained.params.nthread) as chosen,
         scored_data(trained, _as_matrix(data), chosen, by=by) as scored,
@@ -98,8 +101,8 @@ def evaluate(
     return scores
 
 
-def _as_columns(keys: ColumnKey | Sequence[ColumnKey] | None) -> list[ColumnKey]:
-    return [keys] if isinstance(keys, str | int) else list(dict.fromkeys(keys or ()))
+def _as_columns(keys: ColumnKey | Sequence[ColumnKey]) -> list[ColumnKey]:
+    return [keys] if isinstance(keys, str | int) else list(dict.fromkeys(keys))
 
 
 def _as_matrix(data: Any) -> DMatrix:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from distboost.booster import Booster, EvaluationLog
-from distboost.model.model import OWN_PREFIX, Model
+from distboost.model.model import HISTORY, OWN_PREFIX, Model
 
 _LATER_HISTORY, _TRIALS = OWN_PREFIX + "later_history", OWN_PREFIX + "trials"
 
@@ -26,7 +26,8 @@ def read_trials(model: Model) -> Trials | None:
 
 def store_later_history(kept: Model, whole: Model) -> None:
     """Give a model that was cut back to its best round the metrics of the rounds that it has lost."""
-    if (lost := whole.rounds - kept.rounds) > 0 and (log := Booster.from_model(whole).evaluation_log):
+    if (lost := whole.rounds - kept.rounds) > 0 and HISTORY in kept.attributes:
+        log = Booster.from_model(whole).evaluation_log
         later = {name: {metric: values[-lost:] for metric, values in metrics.items()} for name, metrics in log.items()}
         kept.attributes[_LATER_HISTORY] = _encode(later)
 

@@ -66,8 +66,11 @@ def test_objectives_and_their_metrics(trial, task):
 @pytest.mark.parametrize(
     "params",
     [
-        {"objective": "binary:logistic", "eval_metric": ["auc", "error@0.4", "rmse", "aucpr", "mape", "logloss"]},
-        {"objective": "multi:softprob", "num_class": 2, "eval_metric": ["merror", "auc", "mlogloss"]},
+        {
+            "objective": "binary:logistic",
+            "eval_metric": ["auc", "error@0.4", "rmse", "aucpr", "mape", "logloss", "brier", "f1"],
+        },
+        {"objective": "multi:softprob", "num_class": 2, "eval_metric": ["merror", "auc", "mlogloss", "brier", "f1"]},
     ],
 )
 def test_metrics_of_the_gpu_and_of_the_host_together(trial, params):

@@ -1,5 +1,6 @@
 """`evaluate` by segment, and its confusion matrix."""
 
+import datetime
 import os
 import signal
 
@@ -54,6 +55,26 @@ def test_several_columns_make_a_segment_of_each_combination_in_order(model, tabl
     assert [tuple(each["segment"].values()) for each in segments] == expected
     rows = table.filter((pc.field("shop") == 10) & (pc.field("size") == "small"))
     assert (segments[-1]["rows"], segments[-1]["error"]) == (len(rows), db.evaluate(model, rows, "error")["error"])
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([datetime.datetime(2024, 2, 1), None, datetime.datetime(2024, 1, 1)], ["2024-01-01", "2024-02-01", None]),
+        ([2.0, float("nan"), -0.5], ["-0.5", "2", None]),
+        (["b", "", None], ["b", None]),
+    ],
+)
+def test_values_of_any_type_are_named_as_text(model, table, values, expected):
+    segments = db.evaluate(model, table.append_column("key", pa.array(values * 500)), by="key")["segments"]
+    assert [each["segment"]["key"] for each in segments] == expected
+
+
+def test_what_is_no_column_of_single_values_is_refused(model, table):
+    with pytest.raises(db.ParameterError, match="ndarray of values"):
+        db.evaluate(model, table, by=np.arange(1500) % 2)
+    with pytest.raises(db.DataError, match="single values"):
+        db.evaluate(model, table.append_column("key", pa.array([[1]] * 1500)), by="key")
 
 
 @pytest.mark.parametrize(("objective", "metric"), [("rank:ndcg", "ndcg@3"), ("survival:cox", "cox-nloglik")])
