@@ -30,7 +30,7 @@ def residuals(rows: ShardedRows) -> Residuals | None:
     bins = bin_edges(predictions, rows.rows)
     medians = Distribution(rows, len(bins) + 1, _predictions, bins).group_quantiles(np.array([0.5]))[:, 0]
     errors = Distribution(rows, len(bins) + 1, _residuals, bins)
-    low, high = np.nan_to_num(errors.quantiles(np.array([_TAIL, 1 - _TAIL])))
+    low, high = np.sort(np.nan_to_num(errors.quantiles(np.array([_TAIL, 1 - _TAIL])), posinf=0, neginf=0))
     edges = np.linspace(float(np.nextafter(low, -np.float32(np.inf))), float(high), _BARS + 1)
     shares = -np.diff(errors.weight_above(edges).sum(axis=0)) / errors.totals.sum()
     return Residuals(errors.quantiles(LEVELS), medians, errors.group_quantiles(LEVELS), edges, shares)

@@ -30,14 +30,13 @@ def trials_section(trials: Trials) -> TrialsSection:
     ]
     losses = np.nan_to_num(-scores if is_maximized(metric) else scores, nan=math.inf)
     order = sorted(range(len(scores)), key=lambda row: (_STANDING.get(status[row], 2), losses[row]))
-    rows = [
-        [
-            f"{values[row]:g}" if name != "score" and type(values[row]) is float else values[row]
-            for name, values in columns.items()
-        ]
-        for row in order[:SHOWN_TRIALS]
-    ]
+    rows = [[_cell(name, values[row]) for name, values in columns.items()] for row in order[:SHOWN_TRIALS]]
     headings = [metric if name == "score" else name for name in columns]
     note = f"{'Higher' if is_maximized(metric) else 'Lower'} is better."
     chart = make_chart("Score of each trial", series, "trial", metric, x_step=1, note=note)
     return TrialsSection(len(scores), chart, Table(headings, rows, 2))
+
+
+def _cell(column: str, value: object) -> object:
+    """A setting is written as it would be typed, and not padded with zeros as a measurement is."""
+    return f"{value:g}" if isinstance(value, float) and column != "score" else value

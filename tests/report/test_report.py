@@ -139,6 +139,14 @@ def test_any_model_can_be_judged(params, data, expected, threads_workers):
     assert not re.search(r"\b(nan|inf)\b", html)
 
 
+def test_infinite_predictions_are_left_out_of_the_charts(threads_workers):
+    model = db.train({"objective": "count:poisson"}, db.DMatrix(X, Y > 0), 2)
+    found = assess(model.model, db.DMatrix(X, Y > 0, base_margin=np.where(Y > 2, 200, 0)), threads_workers)
+    assert 0.2 < found.residuals[0].shares.sum() < 1
+    points = [line.points for chart in data_section("rows", found).residual_charts for line in chart.lines]
+    assert points and not re.search("nan|inf", str(points))
+
+
 def test_the_trials_are_listed_from_the_best():
     columns = {"trial": [0, 1, 2, 3], "status": ["finished", "stopped early", "best", "finished"]}
     section = trials_section(Trials("auc", columns | {"score": [0.6, 0.9, 0.8, 0.7], "eta": [0.1, 0.4, 0.2, 0.3]}))
