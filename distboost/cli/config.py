@@ -19,14 +19,14 @@ def config_path() -> list[str]:
 
 def read_params(pairs: Sequence[tuple[str, str]]) -> dict[str, Any]:
     """The file's [params] table, overridden entry by entry by -p, even where the two use different aliases."""
-    from distboost.params.params import parse_given
+    from distboost.params.lightgbm import parameter_of
+    from distboost.params.params import as_pairs, parse_given
 
-    params: dict[str, Any] = {}
-    for given in (click.get_current_context().meta.get("config_params", {}), pairs):
-        values, notes = parse_given(given, strict=params.get("validate_parameters", True))
-        params |= values
-        for note in notes:
-            warnings.warn(note, stacklevel=1)
+    overridden = {parameter_of(name) for name, _ in as_pairs(pairs)}
+    in_file = as_pairs(click.get_current_context().meta.get("config_params", {}))
+    params, notes = parse_given([*(pair for pair in in_file if parameter_of(pair[0]) not in overridden), *pairs], {})
+    for note in notes:
+        warnings.warn(note, stacklevel=1)
     return params
 
 
@@ -56,9 +56,10 @@ def _keys(option: click.Parameter) -> list[str]:
 
 
 def _hint(key: str, options: dict[str, click.Parameter]) -> str:
-    from distboost.params.declarations import CANONICAL
+    from distboost.params.declarations import DECLARATIONS
+    from distboost.params.lightgbm import parameter_of
 
-    if "params" in options and key in CANONICAL:
+    if "params" in options and parameter_of(key) in DECLARATIONS:
         return " Parameters go under [params]."
     return suggestion(key, options)
 

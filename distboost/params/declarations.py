@@ -349,6 +349,8 @@ WITHOUT_EFFECT = {
     **dict.fromkeys(("missing", "enable_categorical", "feature_types", "feature_weights"), _FOR_DATA),
     **dict.fromkeys(("num_pbuffer", "predictor", "sketch_eps", "lambda_bias", "use_label_encoder"), _NOT_NEEDED),
     **dict.fromkeys(("max_cached_hist_node", "sparse_threshold", "opt_dense_col", "importance_type"), _NOT_NEEDED),
-    **dict.fromkeys(("single_precision_histogram", "deterministic_histogram", "use_rmm"), _NOT_NEEDED),
+    **dict.fromkeys(
+        ("single_precision_histogram", "deterministic_histogram", "use_rmm", "debug_synchronize"), _NOT_NEEDED
+    ),
     **dict.fromkeys(("gpu_id", "n_gpus"), "choose a GPU with device=cuda:N"),
 }

@@ -10,6 +10,7 @@ from distboost.config import get_config
 from distboost.errors import ParameterError, suggestion
 from distboost.params.declarations import CANONICAL, DECLARATIONS, WITHOUT_EFFECT, ParamFields
 from distboost.params.dependencies import conflicts, defaults_for, with_implications
+from distboost.params.lightgbm import MAIN_NAMES, Translation
 from distboost.params.value_types import BOOLEAN, feature_index, parse_value
 
 GivenParams = Mapping[str, Any] | Iterable[tuple[str, Any]] | None
@@ -31,8 +32,8 @@ class Params(ParamFields):
         """These parameters with some overridden. Only the new ones can cause a warning."""
         if isinstance(given, Params):
             given, warn = given.given(), False
-        changes, notes = parse_given(given, strict=self.validate_parameters)
         before = self.given()
+        changes, notes = parse_given(given, before)
         if "tree_method" in changes and before.get("process_type") != "update":
             before.pop("updater", None)  # or the old grower would overrule the new method
         result, unused = _complete(before | changes)
@@ -116,27 +117,33 @@ def _as_json(value: Any) -> Any:
     return [_as_json(item) for item in value] if isinstance(value, tuple) else value
 
 
-def parse_given(given: GivenParams, *, strict: bool) -> tuple[dict[str, Any], list[str]]:
-    """The values by canonical name, and the warnings. `strict` is the default of `validate_parameters`."""
-    by_alias = _by_alias(given)
+def parse_given(given: GivenParams, earlier: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The values by canonical name, and the warnings. They will override `earlier`. One error has all the problems."""
+    translation = Translation(_by_alias(given), earlier)
+    by_alias, notes, errors = translation.values, translation.notes, translation.refused_values
     values: dict[str, Any] = {}
-    notes = []
     if parse_value("silent", BOOLEAN, by_alias.pop("silent", False)):
         by_alias.setdefault("verbosity", 0)
     # As in XGBoost, the longer of two spellings wins.
     for spelling in sorted(by_alias.keys() & CANONICAL.keys(), key=lambda spelling: (-len(spelling), spelling)):
         name = CANONICAL[spelling]
-        value = parse_value(spelling, DECLARATIONS[name].value_type, by_alias.pop(spelling))
+        try:
+            value = parse_value(spelling, DECLARATIONS[name].value_type, by_alias.pop(spelling))
+        except ParameterError as error:
+            errors.append(str(error))
+            continue
         if values.setdefault(name, value) != value:
             notes.append(f"{spelling}={value} is not used: another spelling of it is given as {values[name]}.")
+    unknown = []
     for spelling in by_alias:
         if spelling in WITHOUT_EFFECT:
             notes.append(f"{spelling} is not used: {WITHOUT_EFFECT[spelling]}.")
-            continue
-        message = f"Unknown parameter {spelling!r}.{suggestion(spelling, CANONICAL)}"
-        if values.get("validate_parameters", strict):
-            raise ParameterError(message)
-        notes.append(message)
+        else:
+            unknown.append(f"Unknown parameter {spelling!r}.{suggestion(spelling, [*CANONICAL, *MAIN_NAMES])}")
+    is_strict = values.get("validate_parameters", earlier.get("validate_parameters", True))
+    (errors if is_strict else notes).extend(unknown + translation.refused_names)
+    if errors:
+        raise ParameterError(" ".join(errors))
     return values, notes
 
 
