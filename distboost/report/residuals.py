@@ -30,10 +30,20 @@ def residuals(rows: ShardedRows) -> Residuals | None:
     bins = bin_edges(predictions, rows.rows)
     medians = Distribution(rows, len(bins) + 1, _predictions, bins).group_quantiles(np.array([0.5]))[:, 0]
     errors = Distribution(rows, len(bins) + 1, _residuals, bins)
-    low, high = np.sort(np.nan_to_num(errors.quantiles(np.array([_TAIL, 1 - _TAIL])), posinf=0, neginf=0))
+    return Residuals(errors.quantiles(LEVELS), medians, errors.group_quantiles(LEVELS), *_histogram(errors))
+
+
+def _histogram(errors: Distribution) -> tuple[np.ndarray, np.ndarray]:
+    """Its edges, and each bar's share of the weight. A prediction that has overflowed is in no bar."""
+
+    def share_up_to(values: np.ndarray) -> np.ndarray:
+        return 1 - errors.weight_above(values).sum(axis=0) / errors.totals.sum()
+
+    first, last = share_up_to(np.array([-np.inf, np.finfo(np.float32).max]))
+    levels = first + (last - first) * np.array([_TAIL, 1 - _TAIL])
+    low, high = errors.quantiles(levels) if last > first else np.zeros(2, np.float32)
     edges = np.linspace(float(np.nextafter(low, -np.float32(np.inf))), float(high), _BARS + 1)
-    shares = -np.diff(errors.weight_above(edges).sum(axis=0)) / errors.totals.sum()
-    return Residuals(errors.quantiles(LEVELS), medians, errors.group_quantiles(LEVELS), edges, shares)
+    return edges, np.diff(share_up_to(edges))
 
 
 def _predictions(part: ScoredRows, bins: np.ndarray) -> GroupedValues:

@@ -142,7 +142,7 @@ def test_any_model_can_be_judged(params, data, expected, threads_workers):
 def test_infinite_predictions_are_left_out_of_the_charts(threads_workers):
     model = db.train({"objective": "count:poisson"}, db.DMatrix(X, Y > 0), 2)
     found = assess(model.model, db.DMatrix(X, Y > 0, base_margin=np.where(Y > 2, 200, 0)), threads_workers)
-    assert 0.2 < found.residuals[0].shares.sum() < 1
+    assert found.residuals[0].shares.sum() == pytest.approx(np.mean(Y <= 2), abs=0.01)
     points = [line.points for chart in data_section("rows", found).residual_charts for line in chart.lines]
     assert points and not re.search("nan|inf", str(points))
 
