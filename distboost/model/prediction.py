@@ -17,7 +17,7 @@ from distboost.data.dataset import describe
 from distboost.data.decoding.base import NeedsInspection
 from distboost.data.decoding.positional import array_markers, check_seconds
 from distboost.data.matrix import DMatrix
-from distboost.data.sources.base import is_instance, is_keyed
+from distboost.data.sources.base import is_dict_of_columns, is_instance, is_keyed
 from distboost.errors import ModelError, ParameterError
 from distboost.model.model import Model
 from distboost.model.predictor import (
@@ -140,6 +140,7 @@ def predict_data(
         from distboost.model.records import RecordReader
 
         data = unambiguous(data, model.schema)
+        by_name = by_name or not is_dict_of_columns(data)  # the keys of records have no positions
         if has_shortcuts and by_name and missing in (None, model.schema.missing):
             with suppress(NeedsInspection):
                 values = RecordReader.of(model).read(data)

@@ -16,15 +16,12 @@ def _by_spelling(table: Mapping[str, _Entry]) -> dict[str, _Entry]:
     return {spelling: entry for key, entry in table.items() for spelling in key.split()}
 
 
-def _main_names(*tables: Mapping[str, Any]) -> dict[str, str]:
-    return _by_spelling({key: key.split()[0] for table in tables for key in table})
-
-
 _SAME, _IGNORED, _REFUSED = _by_spelling(names.SAME), _by_spelling(names.IGNORED), _by_spelling(names.REFUSED)
 _OBJECTIVES, _OTHER_OBJECTIVES = _by_spelling(names.OBJECTIVES), _by_spelling(names.OTHER_OBJECTIVES)
 _METRICS, _OTHER_METRICS = _by_spelling(names.METRICS), _by_spelling(names.OTHER_METRICS)
 _BOOSTERS, _OTHER_BOOSTERS = _by_spelling(names.BOOSTERS), _by_spelling(names.OTHER_BOOSTERS)
-_MAIN = _main_names(names.SAME, names.CONVERTED, names.IGNORED, names.REFUSED)
+_SHARED_ALIASES = _by_spelling(names.SHARED_ALIASES)
+_MAIN = _by_spelling({key: key.split()[0] for key in (*names.SAME, *names.CONVERTED, *names.IGNORED, *names.REFUSED)})
 _ALSO_SETS = {"boosting": "booster", "metric": "eval_metric", "is_unbalance": "scale_pos_weight", "silent": "verbosity"}
 _CONVERTIBLE = {*_MAIN, "eval_metric", "max_depth", "verbose", "verbosity"} - {"learning_rate"}
 _CUTOFFS = list_of(integer(1), "a cutoff of at least 1, or a list of them")
@@ -55,6 +52,8 @@ class Translation:
         if _CONVERTIBLE.isdisjoint(given):  # as in each round of a schedule of the learning rate
             return
         self._spelled = self._take_spellings()  # by LightGBM's main name, the spelling that was used
+        if self._spelled or _word(self.values.get("objective")) in _OBJECTIVES:
+            self._refuse_shared_aliases()
         self._convert_objective()
         self._convert_metrics()
         self._convert_growth()
@@ -85,6 +84,12 @@ class Translation:
             if value is not None:
                 self.values[target or main], spelled[main] = value, spelling
         return spelled
+
+    def _refuse_shared_aliases(self) -> None:
+        for spelling in sorted(self.values.keys() & _SHARED_ALIASES.keys()):
+            advice = _REFUSED[_SHARED_ALIASES[spelling]]
+            if _as_number(self.values.pop(spelling)) not in advice.off:
+                self.refused_names.append(f"{spelling} is not a parameter here: {advice.text}.")
 
     def _overruled(self, spelling: str, value: Any, winner: Any) -> None:
         if _as_number(value) != _as_number(winner):
@@ -133,7 +138,7 @@ class Translation:
         if cutoffs and not (theirs or ours) and str(self._current("objective")).startswith("rank:"):
             theirs = ["ndcg"]
         metrics = []
-        for name in (name for name in (*ours, *theirs) if name not in names.NO_METRIC):
+        for name in (name for name in (*theirs, *ours) if name not in names.NO_METRIC):
             metric = self._metric(name)
             # Without cutoffs, XGBoost's metric has all rows, and LightGBM's the top 1 to 5.
             if metric in ("ndcg", "map") and (cutoffs or name in theirs):

@@ -171,6 +171,13 @@ REFUSED = {
     "num_gpu": _GPUS._replace(off=(1,)),
 }
 
+# XGBoost ignores these aliases, but LightGBM obeys them. So they are refused only beside other names of LightGBM's.
+SHARED_ALIASES = {
+    "n_estimators num_boost_round num_round num_rounds nrounds": "num_iterations",
+    "early_stopping_rounds": "early_stopping_round",
+    "save_period": "snapshot_freq",
+}
+
 _ONE_AGAINST_REST = "multiclassova multiclass_ova ova ovr"
 _XENDCG = "rank_xendcg xendcg xe_ndcg xe_ndcg_mart xendcg_mart"
 

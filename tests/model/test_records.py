@@ -177,6 +177,12 @@ def test_no_rows_give_no_predictions(table, model):
         assert model.predict(nothing).shape == model.predict(db.DMatrix(nothing)).shape == (0,)
 
 
+def test_a_frame_keeps_times_of_day_among_dates():
+    frame = pd.DataFrame({"x": 0, "y": [NOON.date(), None, NOON], "z": 0})
+    values = general_values(booster_of("date"), frame, True, None)
+    np.testing.assert_array_equal(values[:, 1], np.float32([SECONDS - 43_200, np.nan, SECONDS]))
+
+
 def test_lists(model):
     expected = model.predict({"vector_0": 2, "vector_1": 3})
     for record in ({"vector": [2, 3]}, {"vector": ["2", 3.0], "tensor": None}, {"vector": np.array([2, 3])}):
@@ -185,6 +191,7 @@ def test_lists(model):
 
 def test_keys_match_in_any_letter_case_and_a_misspelt_one_is_noticed(model):
     assert model.predict({"count": 1, " Town": "Bern"}) == model.predict({"count": 1, "town": "Bern"})
+    assert model.predict({"town": "Bern"}, validate_features=False) == model.predict({"town": "Bern"})
     with pytest.warns(UserWarning, match="No record has 'flight'.* Is 'fligth' a misspelling"):
         assert model.predict({"count": 1, "fligth": 7}) == model.predict({"count": 1})
 
@@ -215,6 +222,7 @@ def test_keys_match_in_any_letter_case_and_a_misspelt_one_is_noticed(model):
         ([{"count": 1}, 7], "Row 1 is 7, but the first is a record"),
         ([{"count": 1}, {"Count": 1}], "'count' in some records but 'Count' in others"),
         ({}, "no keys"),
+        ({"Town": "Bern \ud83d"}, "not valid Unicode"),
     ],
 )
 def test_unclear_data_is_refused(model, data, message):

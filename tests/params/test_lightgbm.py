@@ -240,6 +240,7 @@ def test_a_dump_of_all_lightgbms_defaults_is_accepted():
         ({"eval_metric": ["binary_error", "ndcg"]}, {"eval_metric": ["error", "ndcg"]}, ""),
         ({"metrics": ["map", "auc"], "eval_at": [3, 9]}, {"eval_metric": ["map@3", "map@9", "auc"]}, ""),
         ({"objective": "lambdarank", "ndcg_at": "5"}, {"objective": "rank:ndcg", "eval_metric": "ndcg@5"}, ""),
+        ({"eval_metric": "auc", "metric": "l1"}, {"eval_metric": ["mae", "auc"]}, ""),
         ({"eval_at": 5}, {}, "eval_at is not used"),
         ({"verbose": -1, "force_col_wise": True}, {"verbosity": 0}, ""),
         ({"force_col_wise": True, "extra_trees": "false", "path_smooth": 0.0}, {}, "force_col_wise is not used"),
@@ -255,6 +256,13 @@ def test_what_parameters_become(given, same, warning):
 
 def test_num_leaves_keeps_an_earlier_depth():
     assert Params.parse({"max_depth": 3}).updated({"num_leaves": 5}).max_depth == 3
+
+
+def test_rounds_among_lightgbms_parameters_are_not_lost_in_silence():
+    with pytest.raises(db.ParameterError, match=r"early_stopping_rounds is not a .* n_estimators is not a parameter"):
+        Params.parse({"objective": "binary", "n_estimators": 900, "early_stopping_rounds": 9, "verbose": -1})
+    with pytest.warns(UserWarning, match="n_estimators is not used"):
+        Params.parse({"objective": "binary:logistic", "n_estimators": 900})
 
 
 def test_one_error_has_every_problem():

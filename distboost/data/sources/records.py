@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime, time
+from datetime import date, datetime
 from decimal import Decimal
 from itertools import chain
 from typing import Any
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from distboost.data.sources.base import Keyed, is_dict_of_columns, is_instance
 from distboost.data.sources.header import Origin
-from distboost.data.sources.table import TableSource, as_text, from_pandas
+from distboost.data.sources.table import TableSource, as_datetime, as_text, from_pandas
 from distboost.data.spec import quoted
 from distboost.errors import DataError, counted
 
@@ -22,9 +22,12 @@ _LISTS = (list, tuple, np.ndarray)
 
 
 def keyed_source(data: Keyed) -> TableSource:
-    if isinstance(data, Mapping) and is_dict_of_columns(data):
-        return TableSource.of(_of_columns(data), Origin.COLUMNS)
-    return TableSource.of(_of_records([data] if isinstance(data, Mapping) else data), Origin.RECORDS)
+    try:
+        if isinstance(data, Mapping) and is_dict_of_columns(data):
+            return TableSource.of(_of_columns(data), Origin.COLUMNS)
+        return TableSource.of(_of_records([data] if isinstance(data, Mapping) else data), Origin.RECORDS)
+    except UnicodeEncodeError as error:  # JSON can hold half of a surrogate pair
+        raise DataError(f"The text {quoted(error.object)} is not valid Unicode.") from None
 
 
 def _of_columns(columns: Mapping[Any, Any]) -> pa.Table:
@@ -86,7 +89,7 @@ def _of_cells(cells: list[Any]) -> pa.Array:
         if all(issubclass(kind, _NUMBERS) for kind in kinds) and np.timedelta64 not in kinds:
             return pa.array([cell if cell is None else _plain_number(cell) for cell in cells])
         if all(issubclass(kind, date) for kind in kinds):
-            return pa.array([cell and _moment(cell) for cell in cells])
+            return pa.array([cell and as_datetime(cell) for cell in cells])
     except _REFUSALS:
         pass
     return pa.array([cell if cell is None else as_text(cell) for cell in cells], pa.large_string())
@@ -117,7 +120,3 @@ def _is_missing(cell: Any) -> bool:
 
 def _plain_number(cell: Any) -> int | float:
     return int(cell) if isinstance(cell, numbers.Integral) else float(cell)
-
-
-def _moment(day: date) -> datetime:
-    return day if isinstance(day, datetime) else datetime.combine(day, time())

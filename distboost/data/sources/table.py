@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -161,9 +161,17 @@ def from_pandas(series: Any) -> pa.Array:
     if series.dtype.name.startswith("interval"):
         series = series.astype(object)
     try:
-        return pa.array(series, from_pandas=True)
+        array = pa.array(series, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError):
         return _from_mixed_objects(series)
+    # After a first date, Arrow drops the others' times of day.
+    if series.dtype == object and pa.types.is_date(array.type) and set(map(type, series.dropna())) != {date}:
+        return pa.array(series.map(as_datetime, na_action="ignore"), from_pandas=True)
+    return array
+
+
+def as_datetime(day: date) -> datetime:
+    return day if isinstance(day, datetime) else datetime.combine(day, time())
 
 
 def _run_end_encoded(column: Any) -> pa.Array:
