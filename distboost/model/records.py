@@ -17,7 +17,8 @@ from distboost.data.decoding.base import NeedsInspection
 from distboost.data.decoding.categories import CategoryEncoder
 from distboost.data.decoding.cells import CELL_READERS, UNREADABLE
 from distboost.data.decoding.lists import element_name, list_of
-from distboost.data.decoding.records import resembled
+from distboost.data.decoding.records import MOST_CHECKED_KEYS, resembled
+from distboost.data.decoding.roles import folded
 from distboost.data.schema import Category, Schema
 from distboost.data.sources.base import Keyed, is_dict_of_columns
 from distboost.model.model import Model
@@ -34,6 +35,7 @@ class RecordReader:
         self._readers = {name: (feature, _cell_reader(schema, feature)) for feature, name in enumerate(names)}
         self._lists = {key: size for key, size in Counter(map(list_of, names)).items() if key not in self._readers}
         self._resembled = lru_cache(_CACHED_KEYS)(partial(resembled, names=names))
+        self._spellings = frozenset(map(folded, names))
         self._named = np.array(sorted(schema.categories), np.intp)
 
     @staticmethod
@@ -94,7 +96,9 @@ class RecordReader:
             raise NeedsInspection
         if len(record) - len(spare) < len(row):
             for key in spare:
-                if type(key) is not str or ((name := self._resembled(key)) and name not in record):
+                if type(key) is not str or folded(key) in self._spellings:
+                    raise NeedsInspection
+                if len(spare) <= MOST_CHECKED_KEYS and (name := self._resembled(key)) and name not in record:
                     raise NeedsInspection
         return row
 

@@ -191,6 +191,8 @@ def test_lists(model):
 
 def test_keys_match_in_any_letter_case_and_a_misspelt_one_is_noticed(model):
     assert model.predict({"count": 1, " Town": "Bern"}) == model.predict({"count": 1, "town": "Bern"})
+    many = dict.fromkeys(map(str, range(99)), 0) | {"count": 1}
+    assert model.predict(many | {"TOWN": "Bern"}) == model.predict({"count": 1, "town": "Bern"})
     assert model.predict({"town": "Bern"}, validate_features=False) == model.predict({"town": "Bern"})
     with pytest.warns(UserWarning, match="No record has 'flight'.* Is 'fligth' a misspelling"):
         assert model.predict({"count": 1, "fligth": 7}) == model.predict({"count": 1})

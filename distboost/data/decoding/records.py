@@ -23,6 +23,7 @@ from distboost.data.spec import listed, quoted
 from distboost.errors import DataError
 
 _SIMILARITY = 0.8
+MOST_CHECKED_KEYS = 32  # each is compared with every name, so with more spare keys none is checked for misspelling
 _TIME_TYPES = {"date": pa.timestamp("us"), "duration": pa.duration("us")}
 _EXPECTED = {
     "number": "a number, such as 12.5",
@@ -120,7 +121,7 @@ def _check_spelling(
     for key in sorted(spare):
         if (other := used.get(folded(key))) and (_filled(columns[key]) & ~_filled(columns[other])).any():
             raise DataError(f"A key is {quoted(other)} in some records but {quoted(key)} in others. Give it one name.")
-        if absent and (name := resembled(key, absent)):
+        if absent and len(spare) <= MOST_CHECKED_KEYS and (name := resembled(key, absent)):
             warnings.warn(
                 f"No record has {quoted(name)}, so it is treated as missing. Is {quoted(key)} a misspelling of it?",
                 stacklevel=2,
