@@ -110,12 +110,12 @@ class Checkpoint(NamedTuple):
         self._refuse(changes[:_MAX_LISTED_CHANGES])
 
     def upgraded(self, now: Schema) -> "Checkpoint":
-        """With what format 1 did not record filled in, so that the final model equals that of an uninterrupted run."""
-        trained = self.model.schema
-        if not trained.format_1 or trained.categories != now.categories or now.value_coded or now.category_types:
-            return self
-        model = self.model.copy()
-        model.schema = replace(trained, format_1=False, time_kinds=now.time_kinds)
+        """With what earlier releases did not record, so that the final model equals that of an uninterrupted run."""
+        trained, model = self.model.schema, self.model.copy()
+        if list(_features(trained).items()) == list(_features(now).items()):
+            model.schema = replace(trained, feature_types=now.feature_types)
+        if trained.format_1 and trained.categories == now.categories and not (now.value_coded or now.category_types):
+            model.schema = replace(model.schema, format_1=False, time_kinds=now.time_kinds)
         return self._replace(model=model)
 
     def check_data(self, fingerprints: dict[str, str], rows: int) -> None:

@@ -19,7 +19,7 @@ from distboost.data.dataset import Dataset, MatrixInputs, SavedSchema
 from distboost.data.queries import QueryRuns
 from distboost.data.schema import Schema
 from distboost.data.sources.columnar import open_ipc
-from distboost.data.sources.header import header_of
+from distboost.data.sources.header import FEATURE_TYPE_KEY, header_of
 from distboost.data.sources.listing import File
 from distboost.data.sources.stored import RESERVED, SavedSource, as_lists
 from distboost.data.spec import ROLE_KEYWORDS, DataSpec
@@ -69,6 +69,8 @@ def save_matrix(
     if queries := targets.input_queries:
         by_role["query"] = queries.per_input_row(np.arange(len(queries.sizes)))[None]
     levels = {feature: _levels(schema, feature) for feature in schema.categories}
+    types = zip(names, schema.feature_types or (), strict=False)
+    marks = {name: {FEATURE_TYPE_KEY: kind} for name, kind in types if kind in ("int", "i") and features.tabular}
 
     def stored(batch: Batch) -> pa.RecordBatch:
         rows = slice(batch.first_row, batch.first_row + batch.targets.rows)
@@ -79,7 +81,8 @@ def save_matrix(
             columns = as_lists(batch.values)
         for role, array in by_role.items():
             columns[_TARGET(role)] = pa.FixedSizeListArray.from_arrays(array[:, rows].T.ravel(), len(array))
-        return pa.record_batch(columns, metadata={_NOTES: json.dumps(notes._asdict())})
+        fields = [pa.field(name, column.type, metadata=marks.get(name)) for name, column in columns.items()]
+        return pa.record_batch(columns, pa.schema(fields, {_NOTES: json.dumps(notes._asdict())}))
 
     batches = map(stored, features.block(0, features.rows).decoded())
     first = next(batches)

@@ -59,6 +59,13 @@ def stored(kind, folder, table=TABLE):
 KINDS = ["parquet", "csv", "arrow", "hive", "delta", "pandas", "polars"]
 
 
+def typed(matrix, kind, like):
+    """CSV has no integers, and pandas none with gaps, so they must be told the types to give the same bytes."""
+    if kind in ("csv", "pandas"):
+        matrix.feature_types = like.feature_types
+    return matrix
+
+
 def ids(data, filters, **options):
     return DMatrix(data, "id", filters=filters, **options).get_label().astype(int).tolist()
 
@@ -101,19 +108,19 @@ def test_the_rows_are_those_that_pyarrow_keeps(kind, tmp_path, small_chunks):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_model_is_that_of_just_those_rows(kind, tmp_path):
     filters = [("month", "<=", 10), ("town", "!=", "town 3"), ("id", ">", 4)]
-    just = TABLE.filter(pq.filters_to_expression(filters))
-    matrix = DMatrix(stored(kind, tmp_path), "y", filters=filters, drop="id")
-    assert_same_rows(read(matrix), read(DMatrix(just, "y", drop="id")))
-    assert model(matrix) == model(DMatrix(just, "y", drop="id"))
-    assert model(matrix.holdout(0.3)[0]) == model(DMatrix(just, "y", drop="id").holdout(0.3)[0])
+    just = DMatrix(TABLE.filter(pq.filters_to_expression(filters)), "y", drop="id")
+    matrix = typed(DMatrix(stored(kind, tmp_path), "y", filters=filters, drop="id"), kind, just)
+    assert_same_rows(read(matrix), read(just))
+    assert model(matrix) == model(just)
+    assert model(matrix.holdout(0.3)[0]) == model(just.holdout(0.3)[0])
 
 
 def test_any_workers_filter_alike(tmp_path, workers):
     gaps = TABLE.set_column(2, "y", pa.array(TABLE["y"].to_numpy(), mask=np.arange(ROWS) % 5 == 0))
-    just = gaps.filter(F("y").is_valid() & (F("month") <= 8) & (F("stops") != 2))
+    just = DMatrix(gaps.filter(F("y").is_valid() & (F("month") <= 8) & (F("stops") != 2)), "y")
     for kind in ("csv", "hive", "delta"):
         matrix = DMatrix(stored(kind, tmp_path, gaps), "y", filters="month<=10 and stops!=2", drop_unlabeled=True)
-        assert model(matrix.holdout(0.25, by="month")[0], workers=workers) == model(DMatrix(just, "y"))
+        assert model(typed(matrix, kind, just).holdout(0.25, by="month")[0], workers=workers) == model(just)
 
 
 @pytest.mark.slow
@@ -262,7 +269,7 @@ def test_arrays_of_targets_are_cut_down_with_the_rows(kind, tmp_path):
     kept, table = (MONTH < 11) & ~np.isnan(label), TABLE.drop_columns("y")
     options = {"filters": "month<11", "drop_unlabeled": True, "group": [50] * 12, "weight": np.arange(1.0, 13)}
     just = DMatrix(table.filter(kept), label[kept], qid=MONTH[kept], weight=MONTH[kept])
-    assert_same_rows(read(DMatrix(stored(kind, tmp_path, table), label, **options)), read(just))
+    assert_same_rows(read(typed(DMatrix(stored(kind, tmp_path, table), label, **options), kind, just)), read(just))
     with pytest.raises(DataError, match="label has 5 rows"):
         DMatrix(stored("csv", tmp_path), label[:5], filters="month<11")
 
@@ -295,8 +302,9 @@ def test_unlabelled_rows_of_arrays_are_dropped(form):
 @pytest.mark.parametrize("kind", ["parquet", "csv", "hive", "pandas"])
 @pytest.mark.parametrize("by, fraction, first", [("month", 0.2, 500), ("month", 0.22, 450), ("day", 0.2, 480)])
 def test_the_latest_rows_are_held_out_and_ties_stay_together(kind, by, fraction, first, tmp_path):
-    train, valid = DMatrix(stored(kind, tmp_path), "id").holdout(fraction, by=by)
-    assert_same_rows(read(train), read(DMatrix(TABLE[:first], "id")))
+    earlier = DMatrix(TABLE[:first], "id")
+    train, valid = typed(DMatrix(stored(kind, tmp_path), "id"), kind, earlier).holdout(fraction, by=by)
+    assert_same_rows(read(train), read(earlier))
     assert valid.get_label().tolist() == list(range(first, ROWS))
 
 

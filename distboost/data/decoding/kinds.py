@@ -25,6 +25,7 @@ from distboost.errors import DataError
 
 # A column may have one of these in one file, and any kind in another.
 _COMPATIBLE_WITH_ALL = (ColumnKind.NULL, ColumnKind.UNTYPED)
+_BOOLEANS = ("false", "true")
 _NARROW = {pa.type_for_alias(name).id for name in ("null", "bool", "i1", "u1", "i2", "u2", "f2", "f4")}
 
 
@@ -38,7 +39,7 @@ class ColumnKinds:
         scan: Scan,
     ) -> None:
         self._fields = dict(columns.fields)
-        self._usage, self._spec = usage, spec
+        self._usage, self._spec, self._fragments = usage, spec, fragments
         used = [*usage.features, *(name for names in usage.roles.values() for name in names)]
         for name in (*used, *usage.carried):
             self._refuse_periods(name)
@@ -79,6 +80,18 @@ class ColumnKinds:
         """numpy's name for the type of its integer levels."""
         levels = self.common_type(name)
         return str(levels) if self.declared(name) and pa.types.is_integer(levels) else "int64"
+
+    def feature_type(self, name: str) -> str:
+        """XGBoost's name for the type of a column of numbers. CSV declares no integers, so it holds floats."""
+        fields = [field for field in self._fields[name] if field.kind is not ColumnKind.NULL]
+        found = {field.feature_type for field in fields if not field.in_path}
+        if any(field.in_path for field in fields):
+            keys = filter(None, {fragment.header.constants.get(name) for fragment in self._fragments})
+            found |= {
+                "int" if key.removeprefix("-").isdigit() else "i" if key.lower() in _BOOLEANS else "float"
+                for key in keys
+            }
+        return found.pop() if len(found) == 1 else "float"
 
     def quantity(self, name: str) -> str:
         """The `quantity` of the column's type. Only its cells can tell for an untyped one."""

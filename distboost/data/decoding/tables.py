@@ -202,7 +202,10 @@ class TableInspection:
         classes = self._classes()
         if spec.reference is not None:
             return self._with_categories(spec.reference, coded) if spec.extend else spec.reference
-        types = list(spec.feature_types or ["float"] * len(usage.features))
+        is_array = self.fragments[0].header.origin is Origin.ARRAY  # XGBoost records no types for those
+        types = list(
+            spec.feature_types or ("float" if is_array else self.kinds.feature_type(n) for n in usage.features)
+        )
         for index, name in coded.items():
             if spec.feature_types and types[index] != "c":
                 raise DataError(

@@ -15,6 +15,9 @@ from distboost.errors import DataError
 
 # Cells of text are cleaned as they are read. A carried column is also in the batch as written, under this prefix.
 VERBATIM = "\0"
+# In a field's metadata: "int" or "i", for whole numbers or booleans that `save_binary` has stored as floats.
+FEATURE_TYPE_KEY = b"distboost.feature_type"
+_FEATURE_TYPES = {pa.bool_().id: "i"} | {pa.from_numpy_dtype(code).id: "int" for code in "bhiqBHIQ"}
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 
 
@@ -53,6 +56,7 @@ class Field(NamedTuple):
     quantity: str = "number"  # "number", "date" or "duration"
     extension: str | None = None  # the name of an extension type that cannot be read
     was_dictionary: bool = False  # written as a category column, but read back as plain numbers or dates
+    feature_type: str = "float"  # XGBoost's name for the type, if the column is read as numbers
 
     @staticmethod
     def of(data_type: pa.DataType, opt_in: bool = False) -> "Field":
@@ -61,7 +65,9 @@ class Field(NamedTuple):
         if isinstance(values, pa.BaseExtensionType) and values.extension_name not in READABLE_EXTENSIONS:
             return Field(ColumnKind.NESTED, data_type, opt_in, extension=values.extension_name)
         declared = pa.types.is_dictionary(data_type)
-        return Field(_kind(data_type), data_type, opt_in, declared=declared, quantity=quantity(data_type))
+        found = Field(_kind(data_type), data_type, opt_in, declared=declared, quantity=quantity(data_type))
+        is_bool8 = isinstance(data_type, pa.Bool8Type)
+        return found._replace(feature_type="i" if is_bool8 else _FEATURE_TYPES.get(data_type.id, "float"))
 
 
 @dataclass(frozen=True)
@@ -162,6 +168,8 @@ def _field(field: pa.Field, *, opt_in: bool) -> Field:
     # polars numbers the levels of a Categorical as they turn up in the process. Only an Enum declares them.
     if any(key.startswith(b"_PL_CATEGORICAL") for key in field.metadata or ()):
         return found._replace(declared=False)
+    if (marked := (field.metadata or {}).get(FEATURE_TYPE_KEY)) in (b"int", b"i"):
+        return found._replace(feature_type=marked.decode())
     return found
 
 
