@@ -10,7 +10,7 @@ from distboost.version import __version__
 # Loaded on first use, so that the command's help does not wait for numba, and the extras stay optional.
 _MODULES = {
     "booster": ["Booster"],
-    "config": ["config_context", "get_config", "set_config"],
+    "config": ["build_info", "config_context", "get_config", "set_config"],
     "core": ["XGBoostError"],
     "cross_validation": ["cv"],
     "data.iterator": ["DataIter"],
@@ -24,6 +24,7 @@ _MODULES = {
     "workers": ["Workers"],
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
+_SUBMODULES = ("callback", "interpret", "objective")
 _TRAINING_MODULES = ("training", "cross_validation", "tuning", "sklearn")
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "QuantileDMatrix",
     "Workers",
     "__version__",
+    "build_info",
     "config_context",
     "cv",
     "evaluate",
@@ -54,7 +56,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "callback" or name in _MODULES:
+    if name in _SUBMODULES or name in _MODULES:
         return importlib.import_module(f"distboost.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'distboost' has no attribute {name!r}")
@@ -66,12 +68,12 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_MODULE_OF, "callback"})
+    return sorted({*__all__, *_MODULE_OF, *_SUBMODULES})
 
 
 if TYPE_CHECKING:
     from distboost.booster import Booster
-    from distboost.config import config_context, get_config, set_config
+    from distboost.config import build_info, config_context, get_config, set_config
     from distboost.cross_validation import cv
     from distboost.data.iterator import DataIter
     from distboost.data.matrix import DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix

@@ -7,15 +7,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from distboost.data.category_lists import Categories
 from distboost.data.matrix import DMatrix
 from distboost.data.schema import Schema
 from distboost.errors import ModelError, ParameterError, require
-from distboost.model import config, dump, editing, importance
-from distboost.model.format import dump_chunks, dumps, format_for, loads
+from distboost.model import dump, editing, importance
+from distboost.model.config import read_config, write_config
+from distboost.model.format import CHECKSUM, dump_chunks, dumps, format_for, loads, read
 from distboost.model.model import HISTORY, Model
 from distboost.model.node_table import node_table
 from distboost.model.prediction import PredictionOptions, predict_data
 from distboost.model.preparation import prepare
+from distboost.model.value_codes import stored_schema
+from distboost.objective import for_round
 from distboost.params import GivenParams, Params
 from distboost.storage import files
 
@@ -121,17 +125,28 @@ class Booster:
 
     def update(self, dtrain: DMatrix, iteration: int = 0, fobj: Callable[..., Any] | None = None) -> None:
         """Add one round. Sampling depends on the number of rounds in the model, not on `iteration`."""
-        self._add_round(dtrain, fobj)
+        self._add_round(dtrain, for_round(fobj, iteration))
 
-    def boost(self, dtrain: DMatrix, iteration: int = 0, grad: Any = None, hess: Any = None) -> None:
-        """Add one round from the given gradients and hessians."""
+    def boost(
+        self,
+        dtrain: DMatrix,
+        iteration: int = 0,
+        grad: Any = None,
+        hess: Any = None,
+        *,
+        fobj: Callable[..., Any] | None = None,
+    ) -> None:
+        """Add one round from the given gradients and hessians, or from those of a custom objective."""
         from distboost.engine.custom import GivenGradients  # prediction does not need the engine
 
-        if grad is None or hess is None:
-            raise ParameterError("boost needs grad and hess: call boost(dtrain, iteration, grad, hess).")
-        self._add_round(dtrain, GivenGradients(grad, hess))
+        if (grad is None, hess is None) != (fobj is not None,) * 2:
+            raise ParameterError("boost needs grad and hess, or else fobj: call boost(dtrain, iteration, grad, hess).")
+        self._add_round(dtrain, for_round(fobj, iteration) or GivenGradients(grad, hess))
 
     def _add_round(self, dtrain: DMatrix, objective: Any) -> None:
+        from distboost.engine.checks import on_available_device  # prediction does not need the engine
+
+        self.model.params = on_available_device(self.model.params, None)
         trained = self._stepping().boost(None if self._untrained else self.model, self.model.params, dtrain, objective)
         trained.attributes = self.model.user_attributes()  # a history would no longer end at the last round
         self.model, self._untrained, self._cache = trained, False, []
@@ -175,10 +190,10 @@ class Booster:
         self._set_params(self.model.params.updated({params: value} if isinstance(params, str) else params))
 
     def save_config(self) -> str:
-        return config.write_config(self.model)
+        return write_config(self.model)
 
-    def load_config(self, config_text: str) -> None:
-        self._set_params(self.model.params.updated(config.read_config(config_text), warn=False))
+    def load_config(self, config: str) -> None:
+        self._set_params(self.model.params.updated(read_config(config), warn=False))
 
     def _set_params(self, params: Params) -> None:
         if self._untrained:
@@ -257,6 +272,10 @@ class Booster:
         """The classes of a text label, by code. With two, predictions are the probability of the second."""
         return _as_list(self.model.schema.class_names)
 
+    def get_categories(self, export_to_arrow: bool = False) -> Categories:
+        """The names of the codes in dumps. Unlike in XGBoost, `to_arrow` works without `export_to_arrow`."""
+        return Categories(stored_schema(self._trained().schema))
+
     def get_score(self, fmap: files.AnyPath = "", importance_type: str = "weight") -> dict[str, Any]:
         """Each used feature's weight (number of splits), gain, cover, total_gain or total_cover."""
         return importance.importances(self._with_feature_map(fmap), importance_type)
@@ -311,6 +330,17 @@ class Booster:
         self.model, self._untrained = model, False
         self.reset()
 
+    def to_xgboost(self, *, names: bool = True) -> Any:
+        """A copy as an `xgboost.Booster`, for tools that insist on one. `prepare` gives the input that it needs.
+
+        Without `names`, it knows features by position and categories by code, as ONNX and Treelite need.
+        """
+        xgboost, model = require("xgboost", purpose="to_xgboost"), self._trained()
+        file = dumps(model if names else editing.without_names(model), "ubj")
+        booster = xgboost.Booster({"nthread": model.params.nthread}, model_file=bytearray(file))
+        booster.set_attr(**{CHECKSUM: None})  # it would not match a file that XGBoost writes
+        return booster
+
     def copy(self) -> Self:
         other = self.from_model(self.model.copy())
         other._untrained, other._cache = self._untrained, self._cache
@@ -345,8 +375,8 @@ class Booster:
 
 
 def _load(source: ModelSource) -> Model:
-    if hasattr(source, "save_raw"):  # XGBoost's own Booster
-        source = source.save_raw()
+    if hasattr(source, "save_raw"):  # XGBoost's own Booster. It writes the file anew, so no checksum can match
+        return read(source.save_raw()).model
     if isinstance(source, bytes | bytearray | memoryview):
         return loads(bytes(source) if isinstance(source, memoryview) else source)
     if not isinstance(source, str | os.PathLike):

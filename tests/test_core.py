@@ -53,11 +53,17 @@ def test_the_global_verbosity_holds_where_none_is_given():
         with pytest.warns(UserWarning, match="top_k is not used"):
             assert db.train({**unused, "verbosity": 1}, data, 1).save_raw() == model.save_raw()
         with ThreadPoolExecutor(1) as other:
-            assert other.submit(db.get_config).result() == {"verbosity": 1}
-    assert db.get_config() == {"verbosity": 1}
+            assert other.submit(db.get_config).result()["verbosity"] == 1
+    assert db.get_config() == {"verbosity": 1, "nthread": 0}
 
 
-@pytest.mark.parametrize("settings", [{"verbosity": 4}, {"nthread": 2}])
+def test_the_global_nthread_holds_where_none_is_given():
+    data = db.DMatrix(*base(100))
+    with db.config_context(nthread=1):
+        assert [db.train(given, data, 1).model.params.nthread for given in ({}, {"nthread": 2})] == [1, 2]
+
+
+@pytest.mark.parametrize("settings", [{"verbosity": 4}, {"nthread": "all"}, {"use_rmm": True}])
 def test_other_global_settings_are_refused(settings):
     with pytest.raises(db.ParameterError, match=next(iter(settings))):
         db.set_config(**settings)

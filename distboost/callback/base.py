@@ -1,10 +1,13 @@
 """The callback protocol, and the container that runs a list of callbacks."""
 
 from abc import abstractmethod
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any, TypeAlias
 
+from distboost.booster import Booster
+from distboost.data.sources.base import is_instance
 from distboost.errors import CheckpointError, ParameterError
 
 # By set and metric, a value for each round of this run. In cross-validation a value is (mean, standard deviation).
@@ -56,20 +59,42 @@ class StartObserver(TrainingCallback):
         """Gets the built-in metrics of `xgb_model`, after `before_training`. A resumed run does not call it."""
 
 
+class RunObserver(TrainingCallback):
+    """It holds something open for the whole run. Its `after_training` comes last, and so gets the final model."""
+
+    @abstractmethod
+    def observing(self) -> AbstractContextManager[None]:
+        """Entered before any data is read, and left however the run ends."""
+
+
+def enter_observers(callbacks: Iterable[Any], stack: ExitStack) -> None:
+    for callback in callbacks:
+        if isinstance(callback, RunObserver):
+            stack.enter_context(callback.observing())
+
+
 class CallbackContainer:
     """Runs callbacks in order, for `train` and for `cv`."""
 
-    def __init__(self, callbacks: Sequence[Any], log: EvalsLog | None = None) -> None:
+    def __init__(self, callbacks: Sequence[Any], result: EvalsLog | None = None) -> None:
+        """`result` is the user's dict, which is kept equal to the log."""
         self.callbacks = callbacks
-        self.log: EvalsLog = {} if log is None else log
+        self.log: EvalsLog = OrderedDict()  # Ray's callbacks find no metrics in a plain dict
+        self._result = {} if result is None else result
         self.stopped_by: Any = None
         self._completed = (-1, 0)  # the latest epoch, and how many callbacks have run for it
 
+    def set_log(self, log: EvalsLog) -> None:
+        for each in (self.log, self._result):
+            each.clear()
+            each.update(log)
+
     def before_training(self, model: Any) -> Any:
-        return self._chain("before_training", model)
+        return _chain(self.callbacks, "before_training", model)
 
     def after_training(self, model: Any) -> Any:
-        return self._chain("after_training", model)
+        self._result.update(self.log)  # with the sets that callbacks added in the last round
+        return _chain(sorted(self.callbacks, key=lambda each: isinstance(each, RunObserver)), "after_training", model)
 
     def note_start(self, model: Any, scores: Scores) -> None:
         for callback in self.callbacks:
@@ -78,7 +103,7 @@ class CallbackContainer:
 
     def before_iteration(self, model: Any, epoch: int) -> bool:
         for callback in self.callbacks:
-            if callback.before_iteration(model, epoch, self.log):
+            if callback.before_iteration(_as_seen_by(callback, model), epoch, self.log):
                 self.stopped_by = callback
                 return True
         return False
@@ -87,8 +112,9 @@ class CallbackContainer:
         """Log the round's (set, metric, value) triples, and return whether to stop."""
         for (set_name, metric), value in scores_by_metric(scores).items():
             self.log.setdefault(set_name, {}).setdefault(metric, []).append(value)
+        self._result.update(self.log)
         for count, callback in enumerate(self.callbacks, 1):
-            stops = callback.after_iteration(model, epoch, self.log)
+            stops = callback.after_iteration(_as_seen_by(callback, model), epoch, self.log)
             self._completed = (epoch, count)
             if stops:
                 self.stopped_by = callback
@@ -126,13 +152,27 @@ class CallbackContainer:
                 named[name if seen[name] == 1 else f"{name} {seen[name]}"] = callback
         return named
 
-    def _chain(self, method: str, model: Any) -> Any:
-        for callback in self.callbacks:
-            result = getattr(callback, method)(model)
-            if not isinstance(result, type(model)):
-                raise ParameterError(f"{type(callback).__name__}.{method} must return the model, not {result!r}.")
-            model = result
+
+def _chain(callbacks: Iterable[Any], method: str, model: Any) -> Any:
+    for callback in callbacks:
+        result = getattr(callback, method)(_as_seen_by(callback, model))
+        if not isinstance(result, type(model)):
+            raise ParameterError(f"{type(callback).__name__}.{method} must return the model, not {result!r}.")
+        model = result.unwrapped() if is_instance(result, "xgboost.core", "Booster") else result
+    return model
+
+
+def _as_seen_by(callback: Any, model: Any) -> Any:
+    if not (is_instance(callback, "xgboost.callback", "TrainingCallback") and isinstance(model, Booster)):
         return model
+    from distboost.callback.xgboost_view import BoosterView
+
+    return BoosterView.of(model)
+
+
+def booster_of(model: Any) -> Booster:
+    """The model that a callback gets, or in cross-validation that of the first fold."""
+    return model if isinstance(model, Booster) else model.cvfolds[0].bst
 
 
 def as_one_round(scores: Scores) -> EvalsLog:

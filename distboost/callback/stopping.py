@@ -16,6 +16,7 @@ from distboost.callback.base import (
     StartObserver,
     TrainingCallback,
     as_one_round,
+    booster_of,
 )
 from distboost.errors import CheckpointError, ParameterError, suggestion
 from distboost.metrics.registry import is_maximized
@@ -29,6 +30,13 @@ class _Best(NamedTuple):
     weights: np.ndarray | None  # `Model.mutable_weights`
 
 
+class _Series(NamedTuple):
+    set_name: str
+    metric: str
+    values: list[Any]
+    maximize: bool
+
+
 class EarlyStopping(CheckpointedCallback, StartObserver):
     """Stops after `rounds` rounds in which the metric has not beaten its best by more than `min_delta`.
 
@@ -36,6 +44,9 @@ class EarlyStopping(CheckpointedCallback, StartObserver):
     `best_score`. With `save_best`, training returns the model as it was at the best round. With `include_start`, the
     new rounds have to beat `xgb_model` too.
     """
+
+    starting_round = 0  # the rounds of `xgb_model`
+    _watched: _Series | None = None
 
     def __init__(
         self,
@@ -58,10 +69,28 @@ class EarlyStopping(CheckpointedCallback, StartObserver):
         self._best: _Best | None = None
         self.current_rounds = 0  # since the best one
 
+    @property
+    def stopping_history(self) -> EvalsLog:
+        """The values of the watched metric."""
+        watched = self._watched
+        return {watched.set_name: {watched.metric: list(watched.values)}} if watched else {}
+
+    @property
+    def best_scores(self) -> EvalsLog:
+        """Those of the values that improved on the ones before."""
+        if not self._watched:
+            return {}
+        set_name, metric, values, maximize = self._watched
+        records = values[:1]
+        for value in values[1:]:
+            if self._improves(_mean(value), _mean(records[-1]), maximize):
+                records.append(value)
+        return {set_name: {metric: records}}
+
     def before_training(self, model: Any) -> Any:
         if self.save_best and not isinstance(model, Booster):
             raise ParameterError("save_best does not apply to cross-validation. Give cv save_models=True instead.")
-        self._best, self.current_rounds = None, 0
+        self._best, self._watched, self.current_rounds = None, None, 0
         return model
 
     def note_start(self, model: Any, scores: Scores) -> None:
@@ -77,11 +106,15 @@ class EarlyStopping(CheckpointedCallback, StartObserver):
         return self.current_rounds >= self.rounds
 
     def finish_round(self, model: Any, epoch: int, evals_log: EvalsLog) -> None:
-        metrics = evals_log[self.monitored_set(evals_log)]
-        metric = _pick("metric", self.metric_name, metrics)
-        latest = metrics[metric][-1]
-        score = float(latest[0] if isinstance(latest, tuple) else latest)
-        if self._best is None or self._improves(score, self._best.score, metric):
+        set_name = self.monitored_set(evals_log)
+        metric = _pick("metric", self.metric_name, evals_log[set_name])
+        maximize = self.maximize
+        if maximize is None:
+            maximize = is_maximized(metric, booster_of(model).model.params.eval_metric)
+        self._watched = _Series(set_name, metric, evals_log[set_name][metric], maximize)
+        self.starting_round = model.num_boosted_rounds() - 1 - epoch
+        score = _mean(self._watched.values[-1])
+        if self._best is None or self._improves(score, self._best.score, maximize):
             self._best = _Best(epoch, model.num_boosted_rounds() - 1, score, _mutable_weights(model))
         self.current_rounds = epoch - self._best.epoch
         if not self.current_rounds:
@@ -119,11 +152,14 @@ class EarlyStopping(CheckpointedCallback, StartObserver):
             "min_delta": self.min_delta,
         }
 
-    def _improves(self, score: float, best: float, metric: str) -> bool:
+    def _improves(self, score: float, best: float, maximize: bool) -> bool:
         if math.isnan(best):
             return not math.isnan(score)
-        maximize = is_maximized(metric) if self.maximize is None else self.maximize
         return score - self.min_delta > best if maximize else best - self.min_delta > score
+
+
+def _mean(value: Any) -> float:
+    return float(value[0] if isinstance(value, tuple) else value)
 
 
 def _pick(what: str, name: str | None, known: Collection[str]) -> str:

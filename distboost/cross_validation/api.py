@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from distboost.callback.base import CallbackContainer, EvalsLog
+from distboost.callback.base import CallbackContainer, EvalsLog, enter_observers
 from distboost.cross_validation.folds import FoldSplit, FoldSplitter, in_training_order
 from distboost.cross_validation.models import FoldModel, FoldModels
 from distboost.cross_validation.results import CVResult, check_folds, out_of_fold_predictions
@@ -16,10 +16,19 @@ from distboost.data.matrix import DMatrix
 from distboost.distributed.cluster import Cluster
 from distboost.distributed.loading import DatasetCache, Fold
 from distboost.distributed.parsing import parsing_once
+from distboost.engine.checks import on_available_device
 from distboost.engine.run import Run, prepare_workers
+from distboost.objective import for_round
 from distboost.params import GivenParams, Params
 from distboost.params.params import as_pairs
-from distboost.training.arguments import TrainingArguments, one_of, print_period, read_rounds, with_standard_callbacks
+from distboost.training.arguments import (
+    TrainingArguments,
+    as_own_matrix,
+    one_of,
+    print_period,
+    read_rounds,
+    with_standard_callbacks,
+)
 from distboost.training.progress import Console
 from distboost.workers import Workers, or_local_threads
 
@@ -65,8 +74,9 @@ def cv(
     """
     named = [("eval_metric", [metrics] if isinstance(metrics, str) else list(metrics))] if metrics else []
     given = [pair for pair in as_pairs(params) if not (named and pair[0] == "eval_metric")] + named
+    dtrain = as_own_matrix(dtrain)
     arguments = TrainingArguments(
-        params=Params.parse(given),
+        params=on_available_device(Params.parse(given), workers),
         data=dtrain,
         rounds=read_rounds(one_of(num_boost_round=num_boost_round, nrounds=nrounds)),
         evals=[(dtrain, "train"), (dtrain, "test")],
@@ -83,6 +93,7 @@ def cv(
     )
     splitter = FoldSplitter(nfold, stratified, shuffle, seed, folds)
     with Console(arguments.params.verbosity, None), ExitStack() as stack:
+        enter_observers(arguments.callbacks, stack)
         chosen = stack.enter_context(or_local_threads(workers, arguments.params.nthread))
         prepare_workers(arguments.params, chosen)  # before Ray's workers start, so that they ask for GPUs
         with parsing_once(Cluster(chosen)):
@@ -120,6 +131,7 @@ class _FoldLoader:
             before = _content_keys(train, test)
             train, test, changed = preprocess(train, test, {key: value for key, value in given if key != "eval_metric"})
             params = Params.parse({"eval_metric": params.eval_metric, **dict(as_pairs(changed))})
+            params = on_available_device(params, self._workers)
             use_masks &= _content_keys(train, test) == before
         if not use_masks:
             run = self._run(params, train, [(train, "train"), (test, "test")])
@@ -154,7 +166,8 @@ def _boost(models: FoldModels, arguments: TrainingArguments) -> dict[str, list[f
     for epoch in range(arguments.rounds):
         if callbacks.before_iteration(models, epoch):
             break
-        stops = callbacks.after_iteration(models, epoch, models.boost(arguments.objective, arguments.metric))
+        scores = models.boost(for_round(arguments.objective, epoch), arguments.metric)
+        stops = callbacks.after_iteration(models, epoch, scores)
         models.note_best_round()
         if stops:
             break

@@ -68,6 +68,7 @@ def feature_types(types: Sequence[str]) -> tuple[str, ...]:
 
 def feature_weights(weights: Any) -> np.ndarray:
     array = np.array(unmasked(weights), np.float32)
+    array = array[:, 0] if array.shape[1:] == (1,) else array
     if array.ndim != 1 or not np.all(np.isfinite(array) & (array >= 0)):
         raise ParameterError("feature_weights takes one finite weight of at least 0 for each feature.")
     return array

@@ -14,9 +14,11 @@ import xxhash
 
 from distboost.data import arguments
 from distboost.data.batch import SparseRows, Targets
+from distboost.data.category_lists import Categories
 from distboost.data.dataset import Dataset, MatrixInputs, describe_inputs, holdout_rows, per_row
 from distboost.data.decoding.dispatch import filter_here, has_columns
 from distboost.data.filters import Labelled, Latest, RowFilter, RowMask, parse_filters
+from distboost.data.from_xgboost import is_xgboost_matrix, unpack
 from distboost.data.iterator import DataIter, read_batches
 from distboost.data.labels import class_name, needs_classes
 from distboost.data.queries import QueryGroups, QueryRuns, runs_of_ids, runs_of_sizes
@@ -60,10 +62,10 @@ class _GetterCache:
 class DMatrix:
     """Rows to train on, evaluate or score, with XGBoost's arguments, getters and setters.
 
-    `data` is an array, a sparse matrix, a table (pandas, polars, Arrow), a Ray dataset, a `DataIter`, or one or more
-    paths of files, folders or globs. `label`, `weight`, `base_margin`, `qid` and the bounds are arrays, or else columns
-    by name or position. `features` keeps columns, `drop` leaves them out, and `categorical` takes their values as
-    names. The options from `format` on say how files are written; docs/data.md has them all.
+    `data` is an array, a sparse matrix, a table (pandas, polars, Arrow), a Ray dataset, a `DataIter`, XGBoost's
+    DMatrix, or one or more paths of files, folders or globs. `label`, `weight`, `base_margin`, `qid` and the bounds are
+    arrays, or else columns by name or position. `features` keeps columns, `drop` leaves them out, and `categorical`
+    takes their values as names. The options from `format` on say how files are written; docs/data.md has them all.
 
     `filters` keeps the rows that meet some conditions, in pyarrow's form, and `drop_unlabeled` those that have a label.
     Arrays that are given here have an entry for every row, whether it is kept or not. `version` is a Delta table's.
@@ -95,6 +97,7 @@ class DMatrix:
         label_upper_bound: Any = None,
         feature_weights: Any = None,
         enable_categorical: bool = True,
+        data_split_mode: int = 0,
         features: ColumnKeys | None = None,
         drop: ColumnKeys | None = None,
         categorical: ColumnKeys | None = None,
@@ -112,6 +115,8 @@ class DMatrix:
         date_format: str | None = None,
         missing_text: str | Sequence[str] | None = None,
     ) -> None:
+        if data_split_mode:
+            raise ParameterError("data_split_mode must be 0, since distboost divides data by rows only.")
         data, in_uri = split_uri(data)
         words = [missing_text] if isinstance(missing_text, str) else missing_text
         spec = DataSpec(
@@ -131,6 +136,7 @@ class DMatrix:
                 thousands=thousands,
                 date_format=date_format,
                 missing_text=None if words is None else tuple(words),
+                indexing_mode=in_uri.get("indexing_mode"),
             ),
         )
         self._content_key: str | None = None
@@ -165,14 +171,18 @@ class DMatrix:
     def set_info(
         self,
         *,
+        label: Any = None,
+        weight: Any = None,
+        base_margin: Any = None,
         group: Any = None,
         qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
         feature_names: Sequence[str] | None = None,
         feature_types: Sequence[str] | None = None,
         feature_weights: Any = None,
-        **fields: Any,
     ) -> None:
-        """Set any of these, and of label, weight, base_margin, label_lower_bound and label_upper_bound."""
+        """Set those that are not None."""
         if group is not None and qid is not None:
             raise ParameterError("Give either group or qid, not both.")
         if group is not None:
@@ -181,9 +191,12 @@ class DMatrix:
             self._set("query", qid)
         if feature_names is not None:
             self.feature_names = feature_names
-        if feature_types is not None:
+        # XGBoost takes a model's categories here, to match them by name. Training and prediction always do that.
+        if feature_types is not None and not isinstance(feature_types, Categories):
             self.feature_types = feature_types
-        for field, value in {**fields, "feature_weights": feature_weights}.items():
+        fields = {"label": label, "weight": weight, "base_margin": base_margin, "feature_weights": feature_weights}
+        fields |= {"label_lower_bound": label_lower_bound, "label_upper_bound": label_upper_bound}
+        for field, value in fields.items():
             if value is not None:
                 self.set_float_info(field, value)
 
@@ -252,6 +265,10 @@ class DMatrix:
         batches = [SparseRows.of(batch.values) for batch in dataset.blocks(1)[0].batches()]
         starts, features, values = SparseRows.concatenate(batches)
         return sparse.csr_matrix((values, features, starts), shape=(dataset.rows, dataset.schema.feature_count))
+
+    def get_categories(self, export_to_arrow: bool = False) -> Categories:
+        """The names of the codes in `get_data`. Unlike in XGBoost, `to_arrow` works without `export_to_arrow`."""
+        return Categories(self._cache.without_targets.schema)
 
     def get_quantile_cut(self) -> tuple[np.ndarray, np.ndarray]:
         """`(starts, values)`: the cuts of feature f are `values[starts[f]:starts[f + 1]]`.
@@ -497,8 +514,8 @@ class QuantileDMatrix(DMatrix):
         max_quantile_batches: int | None = None,
         **options: Any,
     ) -> None:
-        if ref is not None and not isinstance(ref, DMatrix):
-            raise ParameterError(f"ref must be a DMatrix, not a {type(ref).__name__}.")
+        if ref is not None:
+            check_matrix("ref", ref)
         if max_quantile_batches is not None:
             warnings.warn("max_quantile_batches has no effect: the cuts come from all the batches.", stacklevel=2)
         super().__init__(data, label, **options)
@@ -530,13 +547,30 @@ class ExtMemQuantileDMatrix(QuantileDMatrix):
         super().__init__(data, **options)
 
 
+def check_matrix(subject: str, value: Any) -> None:
+    if is_xgboost_matrix(value):
+        raise ParameterError(
+            f"{subject} must be a distboost.DMatrix, not an xgboost.{type(value).__name__}. Copy it with "
+            "distboost.DMatrix(matrix)."
+        )
+    if not isinstance(value, DMatrix):
+        raise ParameterError(f"{subject} must be a DMatrix, not a {type(value).__name__}.")
+
+
 def _open(
     data: Any, spec: DataSpec, policy: CopyPolicy, version: Any, threads: int
 ) -> tuple[MatrixInputs, np.ndarray | None]:
-    """The rows. An iterator or a saved matrix also brings targets, and the weights of the features."""
+    """The rows. An iterator or another matrix also brings targets, and the weights of the features."""
     if not spec.files.given() and version is None:  # `open_source` refuses those for other data
         if isinstance(data, DataIter):
             return read_batches(data, spec, DMatrix.borrowing)
+        if is_xgboost_matrix(data):
+            rows, info = unpack(data)
+            copied = DMatrix.borrowing(rows, **info)
+            names, types = copied.inputs.spec.feature_names, copied.inputs.spec.feature_types
+            missing = np.nan if spec.missing is None else spec.missing  # XGBoost has settled what is missing
+            spec = replace(spec, feature_names=names, feature_types=types, missing=missing)
+            return replace(copied.inputs, spec=spec), copied.feature_weights
         if (path := single_path(data)) is not None:
             from distboost.data.saved import load_matrix
 

@@ -93,6 +93,7 @@ class FileOptions:
     thousands: str | None = None
     date_format: str | None = None
     missing_text: tuple[str, ...] | None = None
+    indexing_mode: str | None = None  # LIBSVM's first index, or "-1" to find it. As in XGBoost, it is given in the URI
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
@@ -107,6 +108,8 @@ class FileOptions:
             raise ParameterError(f"{option('decimal')} must be '.' or ',', not {self.decimal!r}.")
         if self.thousands is not None and (len(self.thousands) != 1 or self.thousands == (self.decimal or ".")):
             raise ParameterError(f"{option('thousands')} must be one character, other than {option('decimal')}.")
+        if self.indexing_mode not in (None, "0", "1", "-1"):
+            raise ParameterError(f"indexing_mode must be 0, 1 or -1, not {self.indexing_mode!r}.")
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:

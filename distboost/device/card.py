@@ -15,7 +15,7 @@ import numpy as np
 from cuda.bindings import driver
 
 from distboost.device.compiler import OLDEST, Signature, machine_code, signature_of
-from distboost.device.gpu import Array, Gpu, Launch
+from distboost.device.gpu import Array, Gpu, Launch, NoGpuError
 from distboost.device.language import Kernel
 from distboost.device.programs import Program
 from distboost.errors import ClusterError, DataError, ParameterError
@@ -43,10 +43,10 @@ def count_cards() -> int:
     try:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError):
-        raise ParameterError("device=cuda needs a GPU, but NVIDIA's driver is not installed. Use device=cpu.") from None
+        raise NoGpuError("device=cuda needs a GPU, but NVIDIA's driver is not installed. Use device=cpu.") from None
     _refuse_fork()
     if status:
-        raise ParameterError(f"device=cuda needs a GPU, but the driver finds none ({status.name}). Use device=cpu.")
+        raise NoGpuError(f"device=cuda needs a GPU, but the driver finds none ({status.name}). Use device=cpu.")
     return _result(driver.cuDeviceGetCount())
 
 

@@ -4,7 +4,7 @@ import functools
 import importlib.util
 import os
 
-from distboost.device.gpu import Gpu
+from distboost.device.gpu import Gpu, NoGpuError
 from distboost.errors import DataError, ParameterError
 from distboost_actors import Worker
 
@@ -32,17 +32,24 @@ def _is_simulated() -> bool:
     return os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0"
 
 
-def _open(device: str, rank: int) -> Gpu:
+def count_gpus() -> int:
+    """At least one, or else a `NoGpuError` says why there is none."""
     if importlib.util.find_spec("numba_cuda") is None:
-        raise ParameterError("device=cuda needs the cuda extra on every worker. Install distboost[cuda].")
+        raise NoGpuError("device=cuda needs the cuda extra on every worker. Install distboost[cuda].")
+    if _is_simulated():
+        return 1
+    from distboost.device.card import count_cards
+
+    return count_cards()
+
+
+def _open(device: str, rank: int) -> Gpu:
+    ordinal = _ordinal(device, rank, count_gpus())
     if _is_simulated():
         from distboost.device.simulator import SimulatedGpu
 
-        _ordinal(device, rank, 1)
         return SimulatedGpu()
-    from distboost.device.card import count_cards
-
-    return _card(_ordinal(device, rank, count_cards()))
+    return _card(ordinal)
 
 
 def _ordinal(device: str, rank: int, count: int) -> int:

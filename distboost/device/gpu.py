@@ -8,10 +8,15 @@ import numpy as np
 
 from distboost.device.language import Kernel
 from distboost.device.programs import Program
+from distboost.errors import ParameterError
 
 # In a GPU's memory. It has `shape`, `dtype`, a length, `reshape`, `view`, and views along its first axis.
 Array = Any
 Launch = tuple[Any, ...]  # a kernel and its arguments
+
+
+class NoGpuError(ParameterError):
+    """This process has no GPU, or lacks what it takes to use one."""
 
 
 class Gpu(ABC):

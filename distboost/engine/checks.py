@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from distboost.boosters import booster_class
 from distboost.boosters.base import GradientBooster
 from distboost.data.distributed_rows import DistributedRows, ScoredRows
 from distboost.data.schema import Schema
@@ -16,6 +17,8 @@ from distboost.model.model import Model
 from distboost.model.predictor import check_margin_columns
 from distboost.objectives.base import Objective
 from distboost.params import Params
+from distboost.params.dependencies import with_implications
+from distboost.workers import Workers
 
 
 def check_workers(booster: type[GradientBooster], params: Params, count: int) -> None:
@@ -30,6 +33,23 @@ def check_workers(booster: type[GradientBooster], params: Params, count: int) ->
 def check_device(booster: type[GradientBooster], params: Params) -> None:
     if params.device != "cpu" and not booster.builds_histograms:
         raise ParameterError(f"{booster.option} builds no histograms, so it does not run on a GPU. Use device=cpu.")
+
+
+def on_available_device(params: Params, workers: Workers | None) -> Params:
+    """As in XGBoost, a process without a GPU trains on the CPU. For workers in other processes it stays an error."""
+    if params.device == "cpu" or getattr(workers, "backend", "threads") != "threads":
+        return params
+    from distboost.device.devices import count_gpus  # a run on the CPU imports nothing of the GPU's
+    from distboost.device.gpu import NoGpuError
+
+    check_device(booster_class(params), params)
+    try:
+        count_gpus()
+    except NoGpuError as error:
+        if params.verbosity:
+            warnings.warn(f"Training on the CPU, which gives the same model: {error}", stacklevel=3)
+        return Params.parse(with_implications(params.given()) | {"device": "cpu"}, warn=False)  # gpu_hist implies cuda
+    return params
 
 
 def check_features(booster: type[GradientBooster], schema: Schema) -> None:

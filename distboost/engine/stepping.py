@@ -7,10 +7,9 @@ from typing import Any
 
 from distboost.boosters import booster_class
 from distboost.boosters.gbtree import check_update
-from distboost.data.matrix import DMatrix
+from distboost.data.matrix import DMatrix, check_matrix
 from distboost.engine.evaluation import evaluate_model
 from distboost.engine.run import FIXED_PARAMS, Run
-from distboost.errors import ParameterError
 from distboost.model.model import Model
 from distboost.params import Params
 from distboost.workers import local_threads
@@ -109,5 +108,4 @@ class Stepper:
 
 def _check_matrices(matrices: Sequence[Any]) -> None:
     for matrix in matrices:
-        if not isinstance(matrix, DMatrix):
-            raise ParameterError(f"Training and evaluation need a DMatrix, not a {type(matrix).__name__}.")
+        check_matrix("The data of update, boost and eval", matrix)

@@ -6,9 +6,10 @@ from types import EllipsisType
 
 import numpy as np
 
-from distboost.data.schema import FEATURE_TYPES
+from distboost.data.schema import FEATURE_TYPES, Schema
 from distboost.errors import ModelError, ParameterError
 from distboost.model.model import OWN_PREFIX, Model
+from distboost.model.value_codes import stored_trees
 from distboost.params import Params
 
 
@@ -60,6 +61,14 @@ def _one_for_each_feature(model: Model, what: str, texts: Sequence[str] | None) 
     if isinstance(texts, str) or len(texts) != model.schema.feature_count or not all(isinstance(t, str) for t in texts):
         raise ParameterError(f"{what} must be a list of {model.schema.feature_count} strings, one for each feature.")
     return tuple(map(str, texts))
+
+
+def without_names(model: Model) -> Model:
+    """The model for an array that has the codes of its file. Booleans are numbers, so that dumps keep their splits."""
+    schema = model.schema
+    types = tuple("c" if schema.is_categorical(feature) else "q" for feature in range(schema.feature_count))
+    plain = Schema(schema.feature_count, feature_types=types, class_names=schema.class_names)
+    return replace(model, schema=plain, trees=stored_trees(schema, model.trees))
 
 
 def sliced(model: Model, rounds: int | slice | EllipsisType) -> Model:

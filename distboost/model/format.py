@@ -33,7 +33,7 @@ _READABLE_VERSIONS = ("1", "2")
 XGBOOST_VERSION = [3, 4, 0]  # the fields mean what they do in this version
 MAX_OUTPUTS = 100_000
 
-_CHECKSUM, _FORMAT, _PARAMS, _SCHEMA = (OWN_PREFIX + name for name in ("checksum", "format", "params", "schema"))
+CHECKSUM, _FORMAT, _PARAMS, _SCHEMA = (OWN_PREFIX + name for name in ("checksum", "format", "params", "schema"))
 _BLANK_CHECKSUM = "0" * 32
 # Marks the place of the trees while the rest is encoded. No other part of a file can contain it.
 _TREES = os.urandom(16)
@@ -94,7 +94,7 @@ def _write_document(model: Model, schema_extras: str) -> Document:
         sizes["base_score"] = _scientific(model.base_score[0])  # the form that every XGBoost reads
     learner = {
         # The checksum comes first, so that no other text can be mistaken for it.
-        "attributes": {_CHECKSUM: _BLANK_CHECKSUM, **dict(sorted((model.attributes | own).items()))},
+        "attributes": {CHECKSUM: _BLANK_CHECKSUM, **dict(sorted((model.attributes | own).items()))},
         "feature_names": list(model.schema.feature_names or ()),
         "feature_types": list(model.schema.feature_types or ()),
         "gradient_booster": write_booster(model, _TREES),
@@ -139,7 +139,7 @@ def read(data: Bytes) -> ModelFile:
         attributes = member(member(document, "learner", dict), "attributes", dict)
         if not all(map(is_text, [*attributes, *attributes.values()])):
             raise ModelError("an attribute is not text")
-        checksum = _verify(data, attributes.get(_CHECKSUM))
+        checksum = _verify(data, attributes.get(CHECKSUM))
     except ModelError as error:
         raise _damaged(error) from None
     if checksum == "sound" and attributes.get(_FORMAT) not in _READABLE_VERSIONS:
@@ -197,7 +197,7 @@ def _read_model(document: Document, attributes: dict[str, str], trusted: bool) -
         Params.parse(decode(member(attributes, _PARAMS, str).encode()) if trusted else given, warn=False),
         _read_base_score(member(sizes, "base_score", str), max(classes, targets, 1)),
         objective_state=read_objective_state(objective),
-        attributes={key: text for key, text in attributes.items() if key not in (_CHECKSUM, _FORMAT, _PARAMS, _SCHEMA)},
+        attributes={key: text for key, text in attributes.items() if key not in (CHECKSUM, _FORMAT, _PARAMS, _SCHEMA)},
     )
     model.check_outputs(model.params)
     booster.fill(model)

@@ -17,7 +17,7 @@ from distboost.objectives.links import EXPONENTIAL
 from distboost.objectives.rowwise import RowWise
 from distboost.params import Params
 
-BOUNDS_RULE = "bounds with 0 <= lower <= upper, a finite lower one and an upper one above 0"
+BOUNDS_RULE = "bounds with lower <= upper, a lower one that is -inf or finite and at least 0, and an upper one above 0"
 
 _NORMAL, _LOGISTIC, _EXTREME = 0.0, 1.0, 2.0
 _DISTRIBUTIONS = {"normal": _NORMAL, "logistic": _LOGISTIC, "extreme": _EXTREME}
@@ -34,7 +34,7 @@ def bounds_of(targets: Targets, user: str) -> tuple[np.ndarray, np.ndarray]:
 
 def bad_bounds(targets: Targets, user: str) -> np.ndarray:
     lower, upper = bounds_of(targets, user)
-    return ~((lower >= 0) & (lower <= upper) & (lower < np.inf) & (upper > 0))
+    return ~(((lower >= 0) | (lower == -np.inf)) & (lower <= upper) & (lower < np.inf) & (upper > 0))
 
 
 def noise_constants(params: Params) -> tuple[float, float]:
@@ -64,6 +64,7 @@ def likelihood_terms(
     margin: float, lower: float, upper: float, distribution: float, scale: float
 ) -> tuple[float, float, float]:
     """The likelihood, and the two derivatives of its negative log."""
+    lower = max(lower, 0.0)  # -inf also means that there is no lower bound
     z_lower, z_upper = (log(lower) - margin) / scale, (log(upper) - margin) / scale
     density_lower, below_lower, above_lower, slope_lower, curvature_lower = _noise_at(z_lower, distribution)
     density_upper, below_upper, above_upper, slope_upper, curvature_upper = _noise_at(z_upper, distribution)

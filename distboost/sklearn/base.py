@@ -11,11 +11,14 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from distboost.booster import Booster
 from distboost.callback import EarlyStopping
+from distboost.config import get_config
 from distboost.data.arguments import column_names
 from distboost.data.batch import is_on_gpu
+from distboost.data.decoding.positional import markers_that_are_codes
 from distboost.data.matrix import DMatrix
-from distboost.errors import DataError, ModelError, ParameterError
+from distboost.errors import DataError, ModelError, ParameterError, require
 from distboost.model.prediction import PredictionOptions, predict_data
+from distboost.objective import takes_iteration
 from distboost.params import Params
 from distboost.params.value_types import PROPER_FRACTION, parse_value
 from distboost.sklearn.custom import adapt_metrics, adapt_objective
@@ -27,6 +30,8 @@ IterationRange = tuple[int, int] | None
 MatrixArguments = tuple[Any, dict[str, Any]]  # the data, and the keywords
 
 ATTRIBUTE = "scikit_learn"  # the model attribute in which XGBoost's estimators store their type
+# These serve only training. XGBoost's estimators lack them, or may not know our values.
+_NOT_FOR_XGBOOST = ("callbacks", "class_weight", "eval_metric", "validation_fraction", "workers")
 
 
 class XGBModel(ParameterizedEstimator):
@@ -103,6 +108,24 @@ class XGBModel(ParameterizedEstimator):
         self._set_booster(booster)
         self.evals_result_ = booster.evaluation_log
 
+    def to_xgboost(self, *, names: bool = True) -> Any:
+        """A copy as XGBoost's fitted estimator of the same name. See `Booster.to_xgboost`.
+
+        XGBoost's classifiers know classes only by their numbers.
+        """
+        xgboost, booster = require("xgboost", purpose="to_xgboost"), self.get_booster()
+        own_classes = (each.__name__ for each in type(self).__mro__ if each.__module__.startswith("distboost."))
+        name = next(name for name in own_classes if hasattr(xgboost, name))
+        params = {key: value for key, value in self.get_params(deep=False).items() if key not in _NOT_FOR_XGBOOST}
+        if self.scale_pos_weight == "auto":
+            params["scale_pos_weight"] = booster.model.params.scale_pos_weight
+        if markers_that_are_codes(booster.model.schema, np.float32(self.missing)):
+            params["missing"] = np.nan  # XGBoost would lose that category, and `prepare` has applied the marker
+        estimator = getattr(xgboost, name)(**params)
+        estimator.load_model(booster.to_xgboost(names=names).save_raw())
+        estimator.evals_result_ = self.evals_result_
+        return estimator
+
     @property
     def best_iteration(self) -> int:
         return self.get_booster().best_iteration
@@ -156,7 +179,7 @@ class XGBModel(ParameterizedEstimator):
         return tags
 
     def _threads(self) -> int:
-        return self._unnamed.get("nthread") or self.n_jobs or 0
+        return self._unnamed.get("nthread") or self.n_jobs or get_config()["nthread"]
 
     def _fit(self, training: FitData, eval_sets: list[FitData], verbose: bool | int | None, xgb_model: Any) -> Self:
         if training.y is None:
@@ -164,7 +187,7 @@ class XGBModel(ParameterizedEstimator):
         weight = training.meta_info["weight"]
         if weight is not None and not np.any(plain_array(weight, "weight")):
             raise DataError("Every sample weight is zero, so there is nothing to learn from.")
-        source = xgb_model.get_booster() if isinstance(xgb_model, XGBModel) else xgb_model
+        source = xgb_model.get_booster() if hasattr(xgb_model, "get_booster") else xgb_model  # XGBoost's too
         base_model = None if source is None else Booster(model_file=source)  # a copy, which fitting may change
         if base_model is None:
             self._loaded_types = None  # a new model treats `feature_types` as the user's
@@ -211,7 +234,8 @@ class XGBModel(ParameterizedEstimator):
         params = {name: value for name, value in self.get_xgb_params().items() if value is not None}
         functions: dict[str, Any] = {}
         if callable(self.objective):
-            functions["obj"] = adapt_objective(params.pop("objective"))
+            objective = params.pop("objective")
+            functions["obj"] = objective if takes_iteration(objective) else adapt_objective(objective)
         params.setdefault("objective", self._default_objective)
         metrics = params.pop("eval_metric", [])
         metrics = [metrics] if isinstance(metrics, str) or callable(metrics) else list(metrics)
@@ -279,6 +303,11 @@ class XGBModel(ParameterizedEstimator):
         booster = self.get_booster()
         best = None if booster.model.is_linear else booster.attr("best_iteration")
         return booster.num_boosted_rounds() if best is None else int(best) + 1
+
+    def _contributions(self, X: Any, rounds: IterationRange, validate_features: bool) -> np.ndarray:
+        request = PredictionOptions("contribs", rounds or (0, self._rounds_to_use()))
+        matrix = X if isinstance(X, DMatrix) else self._matrix(X)
+        return self._in_class_order(predict_data(self.get_booster().model, matrix, request, by_name=validate_features))
 
     def _predict(
         self,

@@ -100,8 +100,17 @@ class XGBClassifier(ClassifierMixin, XGBModel):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return super().get_params(deep) | {"objective": vars(self)["objective"]}
 
-    def predict(self, X: Any, *, output_margin: bool = False, base_margin: Any = None, **options: Any) -> np.ndarray:
-        """The most probable class of each row. The options are those of `predict_proba`."""
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: IterationRange = None,
+    ) -> np.ndarray:
+        """The most probable class of each row."""
+        options: dict[str, Any] = {"validate_features": validate_features, "iteration_range": iteration_range}
         if output_margin:
             start = self._order.margins_by_code(base_margin)
             return self._in_class_order(super().predict(X, output_margin=True, base_margin=start, **options))

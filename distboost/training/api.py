@@ -7,9 +7,10 @@ from contextlib import ExitStack
 from typing import Any
 
 from distboost.booster import Booster
-from distboost.callback.base import EvalsLog
+from distboost.callback.base import EvalsLog, enter_observers
 from distboost.checkpoint.manager import CheckpointConfig, CheckpointManager
 from distboost.data.matrix import DMatrix
+from distboost.engine.checks import on_available_device
 from distboost.errors import ParameterError
 from distboost.params import GivenParams
 from distboost.params.params import as_pairs
@@ -18,6 +19,7 @@ from distboost.storage.files import AnyPath
 from distboost.training.arguments import (
     Evals,
     TrainingArguments,
+    as_own_matrix,
     inherit_params,
     load_base_model,
     one_of,
@@ -83,11 +85,12 @@ def train(
         base, base_path = load_base_model(xgb_model)
         parsed = inherit_params(base, params)
         console = Console(parsed.verbosity, progress)
+        data = as_own_matrix(dtrain)
         arguments = TrainingArguments(
-            params=parsed,
-            data=dtrain,
+            params=on_available_device(parsed, workers),
+            data=data,
             rounds=read_rounds(one_of(num_boost_round=num_boost_round, nrounds=nrounds)),
-            evals=read_evals(one_of(evals=evals, watchlist=watchlist)),
+            evals=read_evals(one_of(evals=evals, watchlist=watchlist), {id(dtrain): data}),
             objective=obj,
             metric=one_of(custom_metric=custom_metric, feval=feval),
             callbacks=with_standard_callbacks(
@@ -103,7 +106,8 @@ def train(
         )
         config = CheckpointConfig.parse(save_period, save_name, keep_checkpoints, resume, overwrite)
         checkpoints = lock.enter_context(CheckpointManager(config, base_path)) if config else None
-        with console:
+        with console, ExitStack() as observers:
+            enter_observers(arguments.callbacks, observers)
             trainer = Trainer(arguments, checkpoints, console, summary_writer)
             return trainer.train({} if evals_result is None else evals_result)
 

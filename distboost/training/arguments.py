@@ -1,6 +1,7 @@
 """The arguments of `train` and `cv`, normalized and checked before any data is read."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +14,13 @@ from distboost.boosters.gbtree import check_update
 from distboost.callback.standard import EvaluationMonitor
 from distboost.callback.stopping import EarlyStopping
 from distboost.checkpoint.state import ATTRIBUTE, RunConfig
-from distboost.data.matrix import DMatrix
+from distboost.data.from_xgboost import is_xgboost_matrix
+from distboost.data.matrix import DMatrix, check_matrix
 from distboost.data.schema import Schema
 from distboost.errors import ParameterError
-from distboost.metrics.registry import make_metric
+from distboost.metrics.registry import check_metrics
 from distboost.model.format import dumps
 from distboost.model.model import CONVERGED, Model
-from distboost.objectives.registry import make_objective
 from distboost.params import GivenParams, Params
 from distboost.params.value_types import integer, parse_value
 from distboost.storage import files
@@ -47,8 +48,8 @@ class TrainingArguments:
 
     def __post_init__(self) -> None:
         params = self.params
-        if not isinstance(self.data, DMatrix):
-            raise ParameterError(f"dtrain must be a DMatrix, not a {type(self.data).__name__}.")
+        check_matrix("dtrain", self.data)
+        _refuse_collective()
         if not isinstance(self.workers, Workers | None):
             raise ParameterError(f"workers must be a Workers, as in Workers('processes', 4), not {self.workers!r}.")
         for name, function in (("obj", self.objective), ("custom_metric", self.metric)):
@@ -58,8 +59,7 @@ class TrainingArguments:
             raise ParameterError(f"num_class={params.num_class} needs a multi: objective, not {params.objective}.")
         if params.process_type == "update":
             check_update(self.base, self.rounds)
-        for name in params.eval_metric:
-            make_metric(name, make_objective(params))
+        check_metrics(params)
         self._check_stopping()
 
     def run_config(self, schema: Schema) -> RunConfig:
@@ -83,6 +83,20 @@ class TrainingArguments:
                     raise ParameterError("include_start compares built-in metrics, so it takes no custom_metric.")
 
 
+def _refuse_collective() -> None:
+    """Inside XGBoost's own distributed training, each process would silently learn from its part of the rows alone."""
+    collective = sys.modules.get("xgboost.collective")
+    if collective and (size := collective.get_world_size()) > 1:
+        raise ParameterError(
+            f"This is one of {size} processes of XGBoost's distributed training, which distboost does not take part "
+            "in. Train in one process (num_workers=1 in Ray Train), with all the rows and workers=Workers('ray')."
+        )
+
+
+def as_own_matrix(data: Any) -> Any:
+    return DMatrix(data) if is_xgboost_matrix(data) else data
+
+
 def one_of(**aliases: Any) -> Any:
     """The value of an argument that has several names."""
     given = [name for name, value in aliases.items() if value is not None]
@@ -103,16 +117,19 @@ def print_period(verbose_eval: bool | int | None, verbose: bool | int | None, pr
     return 1 if verbose_eval is True else parse_value("verbose_eval", integer(1), verbose_eval)
 
 
-def read_evals(evals: Evals | None) -> list[tuple[DMatrix, str]]:
-    """A dict from name to data is accepted too, like the named list of the R package."""
+def read_evals(evals: Evals | None, converted: Mapping[int, DMatrix] | None = None) -> list[tuple[DMatrix, str]]:
+    """A dict from name to data is accepted too, like the named list of the R package.
+
+    `converted` has, by their ids, the matrices of XGBoost that have been copied already.
+    """
     entries: Any = [(data, name) for name, data in evals.items()] if isinstance(evals, Mapping) else evals or []
     sets: dict[str, DMatrix] = {}
     for entry in entries if isinstance(entries, Iterable) else [entries]:
         match entry:
-            case (DMatrix() as data, str(name)) if name:
+            case (data, str(name)) if name and (isinstance(data, DMatrix) or is_xgboost_matrix(data)):
                 if name in sets:
                     raise ParameterError(f"Two evaluation sets are named {name!r}.")
-                sets[name] = data
+                sets[name] = (converted or {}).get(id(data)) or as_own_matrix(data)
             case _:
                 raise ParameterError("evals must be a list of (DMatrix, name) pairs, as in [(valid, 'valid')].")
     return [(data, name) for name, data in sets.items()]

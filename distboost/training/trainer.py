@@ -22,6 +22,7 @@ from distboost.engine.run import Run
 from distboost.errors import CheckpointError, ClusterError, ParameterError
 from distboost.model import format as model_format
 from distboost.model.model import Model
+from distboost.objective import for_round
 from distboost.storage import files
 from distboost.storage.outputs import exit_on_sigterm, save_to_fallback
 from distboost.training import diagnostics, records
@@ -64,7 +65,7 @@ class Trainer:
                 for epoch in range(self._history.epochs, arguments.rounds):
                     if self._callbacks.before_iteration(self._booster, epoch):
                         break
-                    self._run.boost(arguments.objective)
+                    self._run.boost(for_round(arguments.objective, epoch))
                     scores = self._run.evaluate(arguments.metric)
                     self._history.record(scores)
                     if self._callbacks.after_iteration(self._booster, epoch, scores):
@@ -140,9 +141,8 @@ class Trainer:
         records.drop_records(model)
         self._booster = Booster.from_model(model)
         self._history = EvalHistory(model, checkpoint.state.first_round if checkpoint else model.rounds)
-        evals_log.clear()
-        evals_log.update(self._history.evals_log())
         self._callbacks = CallbackContainer([], evals_log)
+        self._callbacks.set_log(self._history.evals_log())
         stack.push(lambda kind, error, traceback: self._summarize(error))
         last_round = self._run.last_round = self._history.first_round + self._arguments.rounds
         start_scores = checkpoint.state.start_scores if checkpoint else self._score_base_model()
@@ -236,8 +236,7 @@ class Trainer:
             if os.getpid() != pid:  # a child that a callback has forked
                 raise
             history.drop_unfinished()
-            self._callbacks.log.clear()
-            self._callbacks.log.update(history.evals_log())
+            self._callbacks.set_log(history.evals_log())
             if history.epochs and not isinstance(error, CheckpointError):  # a save that fails keeps the model itself
                 self._save_after(error)
             raise

@@ -100,16 +100,27 @@ def test_each_ray_actor_asks_for_a_gpu(data, monkeypatch):
             db.train({"device": "cuda"}, data, workers=db.Workers("ray", 2, gpus=given))
 
 
-def test_a_missing_gpu_is_named_before_the_data_is_read(tmp_path):
+def test_workers_name_a_missing_gpu_before_the_data_is_read(tmp_path):
     (tmp_path / "broken.parquet").write_text("not a table")
-    with pytest.raises(ParameterError, match="no device cuda:99" if has_card() else "needs a GPU"):
-        db.train({"device": "cuda:99"}, db.DMatrix(tmp_path / "broken.parquet", label="y"))
+    message = "no device cuda:99" if has_card() else "needs a GPU"
+    with pytest.raises(ParameterError, match=message), db.Workers("processes", count=1) as workers:
+        db.train({"device": "cuda:99"}, db.DMatrix(tmp_path / "broken.parquet", label="y"), workers=workers)
+
+
+@pytest.mark.skipif(has_card(), reason="needs a machine without a GPU")
+def test_a_process_without_a_gpu_warns_and_trains_on_the_cpu(data):
+    wanted, by_hand = db.train({}, data, 1), db.Booster({"device": "cuda"})
+    with pytest.warns(UserWarning, match="Training on the CPU.*needs a GPU") as warned:
+        assert db.train({"device": "cuda"}, data, 1).save_raw() == wanted.save_raw()
+        assert db.cv({"device": "cuda"}, data, 1).equals(db.cv({}, data, 1))
+        by_hand.update(data)
+    assert (len(warned), by_hand.save_raw()) == (3, wanted.save_raw())
 
 
 def test_a_missing_extra_is_named(data, monkeypatch):
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name, *rest: None if name == "numba_cuda" else find(name))
-    with pytest.raises(ParameterError, match=r"distboost\[cuda\]"):
+    with pytest.warns(UserWarning, match=r"Training on the CPU.*distboost\[cuda\]"):
         db.train({"tree_method": "gpu_hist"}, data)
 
 

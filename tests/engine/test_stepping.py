@@ -93,5 +93,5 @@ def test_xgboosts_models_continue(name):
 def test_a_booster_without_a_model_says_so(sets):
     with pytest.raises(db.ModelError, match="no model yet"):
         db.Booster(PARAMS).predict(sets[0])
-    with pytest.raises(db.ParameterError, match="need a DMatrix"):
+    with pytest.raises(db.ParameterError, match="must be a DMatrix, not a ndarray"):
         db.Booster(PARAMS).update(np.zeros((3, 3)))

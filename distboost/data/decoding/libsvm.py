@@ -60,6 +60,9 @@ class _LibsvmStatistics:
 
 def inspect_libsvm(uncounted: Sequence[LibsvmFragment], spec: DataSpec, scan: Scan) -> SourceInfo:
     refuse_column_options(spec, "a LIBSVM file")
+    mode = spec.files.indexing_mode
+    if mode == "1" or (mode == "-1" and not any(scan(_has_index_zero, uncounted))):
+        uncounted = [replace(fragment, counts_from_one=True) for fragment in uncounted]
     found: list[_LibsvmStatistics] = scan(partial(_scan_fragment, spec), uncounted)
     fragments, invalid, rows = [], InvalidRows(), 0
     for fragment, each in zip(uncounted, found, strict=True):
@@ -90,6 +93,10 @@ def inspect_libsvm(uncounted: Sequence[LibsvmFragment], spec: DataSpec, scan: Sc
     return SourceInfo(
         reader, schema, entries, sparse=True, has_gaps=True, targets=dict.fromkeys(roles, 1), queries=queries
     )
+
+
+def _has_index_zero(fragment: LibsvmFragment) -> bool:
+    return not all(parsed.features.all() for parsed in fragment.read(Projection()))
 
 
 def _scan_fragment(spec: DataSpec, fragment: LibsvmFragment) -> _LibsvmStatistics:

@@ -57,8 +57,10 @@ class FileSource:
             raise DataError(f"{files[0].name} is empty.")
         _refuse_failed_writes(files, fragments, spec.files)
         sparse = [fragment for fragment in fragments if isinstance(fragment, LibsvmFragment)]
+        if spec.files.indexing_mode and not sparse:
+            raise DataError(f"indexing_mode is for LIBSVM files, which {files[0].name} is not.")
         if not any(isinstance(fragment, CsvFragment) for fragment in fragments):
-            _warn_unused(spec.files, ("format", "encoding", "skip_rows") if sparse else ("format",))
+            _warn_unused(spec.files, ("format", "encoding", "skip_rows", "indexing_mode") if sparse else ("format",))
         if 0 < len(sparse) < len(fragments):
             other = next(fragment for fragment in fragments if not isinstance(fragment, LibsvmFragment))
             raise DataError(

@@ -1,4 +1,4 @@
-"""LIBSVM files. An index is the feature's number as written, and queries come from `qid:` or from a side file."""
+"""LIBSVM files. Indices start at 0 unless `indexing_mode` is given, and queries come from `qid:` or a side file."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,15 +18,23 @@ from distboost.errors import DataError
 @dataclass(frozen=True)
 class LibsvmFragment(TextRange):
     group_sizes: np.ndarray | None = None  # of the whole file, on its first fragment
+    counts_from_one: bool = False
 
     def read(self, projection: Projection, dtype: type = np.float32) -> Iterator[LibsvmRows]:
         kept_as = "libsvm" if dtype is np.float32 else None
         for index, parsed in enumerate(self.parsed_chunks(partial(self._parse, dtype), kept_as)):
             rows = self.rows_in(index, len(parsed.labels))
-            yield parsed.between(rows.start, rows.stop)
+            yield self._numbered_from_zero(parsed.between(rows.start, rows.stop))
 
     def locate(self, row: int, projection: Projection) -> str:
         return self.locate_row(row, _row_lines)
+
+    def _numbered_from_zero(self, parsed: LibsvmRows) -> LibsvmRows:
+        if not self.counts_from_one:
+            return parsed
+        if not parsed.features.all():
+            raise DataError(f"{self.file.name} has the index 0, but indexing_mode=1 says that its indices start at 1.")
+        return parsed._replace(features=parsed.features - 1)
 
     def _parse(self, dtype: type, offset: int, chunk: bytes) -> LibsvmRows:
         parsed, status, fault = parse_libsvm(chunk, dtype)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from distboost.data.sources.device_arrays import DeviceSource
     from distboost.data.sources.table import TableSource
 
-_URI_OPTIONS = ("format", "label_column")
+_URI_OPTIONS = ("format", "label_column", "indexing_mode")
 
 
 class CopyPolicy(enum.Enum):
