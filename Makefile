@@ -1,5 +1,5 @@
 # Each target sets up what it needs in .venv. PYTHON=/path/to/python chooses the interpreter for a new .venv.
-.PHONY: demo test slow hosts kernels signatures stores exchange lint
+.PHONY: demo test slow hosts kernels signatures stores exchange tools lint
 
 BIN := .venv/bin
 
@@ -37,6 +37,10 @@ xgboost_packages = $(if $(filter 1.7 2.0,$(1)),"numpy<2" xgboost,xgboost$(if $(f
 
 exchange: .venv/installed-dev $(XGBOOSTS:%=build/xgboost-%/installed)
 	$(BIN)/python -m pytest tests/exchange/check_versions.py
+
+# Optuna, Ray Tune and Train, shap, ONNX, Treelite and MLflow, with their telemetry off.
+tools: .venv/installed-tools
+	$(BIN)/python -m pytest tests/tools
 
 # Azure's emulator, and a FUSE mount that cannot rename. This needs npm, bindfs and root.
 stores: .venv/installed-dev
