@@ -136,3 +136,26 @@ def test_early_stopping_seeks_the_better_value_and_xgboost_loads_the_model(name,
     assert db.evaluate(model, valid) == {name: values[-1]}
     theirs = xgboost.Booster(model_file=model.save_raw())
     np.testing.assert_allclose(theirs.predict(xgboost.DMatrix(x)), model.predict(x), atol=1e-6)
+
+
+@pytest.mark.parametrize("run", ["train", "cv"])
+def test_a_custom_metric_of_the_same_name_is_minimised_as_in_xgboost(run):
+    def negated_f1(probability, data):
+        return "f1", -sk.f1_score(data.get_label(), probability > 0.5)
+
+    x, y = base(400)
+    params = {"objective": "binary:logistic", "max_depth": 2}
+    data, options = db.DMatrix(x, y > 0), {"custom_metric": negated_f1, "early_stopping_rounds": 3}
+    if run == "train":
+        model = db.train(params, data, 10, [(data, "train")], verbose_eval=False, **options)
+        values = model.evaluation_log["train"]["f1"][: model.best_iteration + 1]
+    else:
+        values = db.cv(params, data, 10, as_pandas=False, **options)["test-f1-mean"]
+    assert values[-1] == min(values) < values[0]
+
+
+def test_metrics_of_several_classes_need_no_objective_with_a_text_label():
+    x, y = base(200)
+    data = db.DMatrix(x, np.array(["low", "middle", "high"])[np.digitize(y, [-1, 1])])
+    model = db.train({"eval_metric": ["mlogloss", "f1@weighted"]}, data, 1, [(data, "train")], verbose_eval=False)
+    assert list(model.evaluation_log["train"]) == ["mlogloss", "f1@weighted"]
