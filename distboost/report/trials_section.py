@@ -11,8 +11,9 @@ from distboost.report.tables import Table
 from distboost.training.records import Trials
 
 SHOWN_TRIALS = 30
-_COLORS = {"best": 1, "finished": 0}
-_STANDING = {"best": 0, "finished": 1}  # any other trial has only a cheap score, which cannot be compared with theirs
+_COLORS = {"best": 1, "averaged": 3, "finished": 0}
+# Any other trial has only a cheap score, which cannot be compared with theirs.
+_STANDING = {"best": 0, "averaged": 1, "finished": 1}
 
 
 class TrialsSection(NamedTuple):

@@ -148,13 +148,14 @@ def test_infinite_predictions_are_left_out_of_the_charts(threads_workers):
 
 
 def test_the_trials_are_listed_from_the_best():
-    columns = {"trial": [0, 1, 2, 3], "status": ["finished", "stopped early", "best", "finished"]}
+    columns = {"trial": [0, 1, 2, 3], "status": ["finished", "stopped early", "best", "averaged"]}
     section = trials_section(Trials("auc", columns | {"score": [0.6, 0.9, 0.8, 0.7], "eta": [0.1, 0.4, 0.2, 0.3]}))
     assert section.table.headings == ["trial", "status", "auc", "eta"]
     assert [row[0] for row in section.table.rows] == [2, 3, 0, 1]
     assert {line.name: len(line.points) for line in section.chart.lines} == {
         "stopped early": 1,
-        "finished": 2,
+        "finished": 1,
+        "averaged": 1,
         "best": 1,
     }
 
