@@ -44,6 +44,7 @@ def test_the_page_is_the_same_on_any_workers(task, weight, threads_workers, proc
     assert page_of(model, data, threads_workers) == page_of(model, data, process_workers)
 
 
+@pytest.mark.slow
 def test_a_lost_worker_changes_nothing(threads_workers, monkeypatch):
     model, data = trained("binary")
     expected, edges = page_of(model, data, threads_workers), class_curves.bin_edges

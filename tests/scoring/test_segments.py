@@ -106,6 +106,7 @@ def test_each_label_column_has_a_matrix(table):
     assert sum(found["confusion:other"]["1"].values()) == pc.sum(table["positive"]).as_py()
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_lost_between_segments_changes_nothing(model, table, monkeypatch):
     expected, measure, calls = db.evaluate(model, table, METRICS, by="size"), evaluation.evaluate_all, []
     with db.Workers("processes", count=2, threads=1) as workers:
