@@ -16,10 +16,12 @@ from distboost.data.arguments import column_names
 from distboost.data.batch import is_on_gpu
 from distboost.data.decoding.positional import markers_that_are_codes
 from distboost.data.matrix import DMatrix
+from distboost.data.sources.base import is_keyed
 from distboost.errors import DataError, ModelError, ParameterError, require
 from distboost.model.prediction import PredictionOptions, predict_data
 from distboost.objective import takes_iteration
 from distboost.params import Params
+from distboost.params.lightgbm import objective_of, parameter_of
 from distboost.params.value_types import PROPER_FRACTION, parse_value
 from distboost.sklearn.custom import adapt_metrics, adapt_objective
 from distboost.sklearn.inputs import FitData, NamedArray, evaluation_sets, plain_array
@@ -236,7 +238,7 @@ class XGBModel(ParameterizedEstimator):
         if callable(self.objective):
             objective = params.pop("objective")
             functions["obj"] = objective if takes_iteration(objective) else adapt_objective(objective)
-        params.setdefault("objective", self._default_objective)
+        params["objective"] = objective_of(params.get("objective", self._default_objective))
         metrics = params.pop("eval_metric", [])
         metrics = [metrics] if isinstance(metrics, str) or callable(metrics) else list(metrics)
         if named := [metric for metric in metrics if not callable(metric)]:
@@ -249,7 +251,8 @@ class XGBModel(ParameterizedEstimator):
         if self.early_stopping_rounds is None:
             return list(self.callbacks or ())
         # Later rounds change these boosters' earlier ones, so the best model cannot be sliced out afterwards.
-        save_best = self.booster in ("dart", "gblinear")
+        boosters = [value for name, value in self.get_params(deep=False).items() if parameter_of(name) == "booster"]
+        save_best = "dart" in boosters or "gblinear" in boosters
         return [*(self.callbacks or ()), EarlyStopping(self.early_stopping_rounds, save_best=save_best)]
 
     def _read_target(self, y: Any, base_model: Booster | None) -> tuple[np.ndarray, np.ndarray | None]:
@@ -288,7 +291,7 @@ class XGBModel(ParameterizedEstimator):
 
     def _check_features(self, X: Any, labelled: bool) -> Any:
         """Data frames pass unchanged: an array could hold neither their categories nor their names."""
-        if hasattr(X, "__arrow_c_stream__") or hasattr(X, "iloc") or is_on_gpu(X):
+        if hasattr(X, "__arrow_c_stream__") or hasattr(X, "iloc") or is_on_gpu(X) or is_keyed(X):
             return X
         if np.ma.is_masked(X):
             X = X.astype(np.float64).filled(np.nan)

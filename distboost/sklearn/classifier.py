@@ -16,6 +16,7 @@ from distboost.data.matrix import DMatrix
 from distboost.errors import DataError
 from distboost.objectives.links import LOGISTIC
 from distboost.objectives.registry import make_objective
+from distboost.params.lightgbm import objective_of
 from distboost.scoring.scorer import has_own_probabilities, is_multiclass, predicted_classes, probabilities
 from distboost.sklearn.base import IterationRange, XGBModel, read_metadata
 from distboost.sklearn.imbalance import ClassWeight, class_weights, stratified_holdout, with_class_weights
@@ -189,7 +190,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
 
     def _labelled_matrix(self, rows: FitData, classes: np.ndarray | None, **more: Any) -> DMatrix:
         if classes is not None:
-            one_margin = len(classes) <= 2 and not str(vars(self)["objective"]).startswith("multi:")
+            one_margin = len(classes) <= 2 and not str(objective_of(vars(self)["objective"])).startswith("multi:")
             order = ClassOrder.of(classes, 1 if one_margin else len(classes))
             meta_info = rows.meta_info | {"base_margin": order.margins_by_code(rows.meta_info["base_margin"])}
             rows = rows._replace(y=self._encode(plain_array(rows.y, "y"), classes), meta_info=meta_info)

@@ -172,6 +172,17 @@ def test_all_kinds_of_prediction_take_records(table, model):
         np.testing.assert_array_equal(model.inplace_predict(records, **options), expected)
 
 
+@pytest.mark.parametrize("estimator", ["XGBRegressor", "XGBClassifier", "XGBRanker"])
+def test_the_estimators_take_them(table, estimator):
+    queries = {"qid": np.arange(400) // 20} if estimator == "XGBRanker" else {}
+    fitted = getattr(db, estimator)(n_estimators=5, missing=-999).fit(table, np.arange(400) % 3, **queries)
+    predict = getattr(fitted, "predict_proba", fitted.predict)
+    for form in ("JSON without nulls", "a batch of Ray Data"):
+        np.testing.assert_array_equal(predict(FORMS[form](table)), predict(table))
+    assert fitted.predict(as_json(table)[0]) == fitted.predict(table[:1])
+    assert len(fitted.predict([])) == 0
+
+
 def test_no_rows_give_no_predictions(table, model):
     for nothing in ([], table[:0].to_pydict(), FORMS["a batch of Ray Data"](table[:0])):
         assert model.predict(nothing).shape == model.predict(db.DMatrix(nothing)).shape == (0,)

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from scipy.special import gammaln
+from sklearn.base import clone
 
 import distboost as db
 from distboost.cli import main
@@ -295,3 +296,20 @@ def test_an_estimator_takes_all_the_arguments_of_lightgbms():
     other = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1, n_jobs=1).fit(X, SIGNAL)
     mine = db.XGBRegressor(**other.get_params()).fit(X, SIGNAL)
     np.testing.assert_allclose(mine.predict(X), other.booster_.predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize(("objective", "classes"), [("binary", 2), ("multiclass", 2), ("multiclass", 3)])
+def test_a_classifier_takes_the_objectives(objective, classes):
+    y = np.minimum(LABELS["multiclass"], classes - 1)
+    given = {"objective": objective, "n_estimators": 3, "num_leaves": 5, "metric": objective}
+    model = db.XGBClassifier(**given).fit(X, y, eval_set=[(X, y)], verbose=False)
+    assert list(model.evals_result()["validation_0"]) == ["logloss" if objective == "binary" else "mlogloss"]
+    assert clone(model).get_params().items() >= given.items()
+    with warnings.catch_warnings(action="error"):
+        np.testing.assert_allclose(model.to_xgboost().predict_proba(X), model.predict_proba(X), atol=1e-6)
+
+
+def test_a_dart_estimator_keeps_its_best_model():
+    model = db.XGBRegressor(boosting_type="dart", xgboost_dart_mode=True, early_stopping_rounds=2, learning_rate=1)
+    model.fit(X[:200], SIGNAL[:200], eval_set=[(X[200:], SIGNAL[200:])], verbose=False)
+    assert model.get_booster().num_boosted_rounds() == model.best_iteration + 1
