@@ -28,7 +28,9 @@ def prepare(schema: Schema, data: Any) -> Any:
     values = Batch.concatenate(list(dataset.block(0, dataset.rows).decoded())).values
     if isinstance(values, SparseRows):
         sparse = require("scipy.sparse", purpose="Preparing sparse rows")
-        return sparse.csr_matrix(values[::-1], shape=(dataset.rows, schema.feature_count))
+        return sparse.csr_matrix(
+            (values.values, values.features, values.starts), shape=(dataset.rows, schema.feature_count)
+        )
     return _frame(schema, values, data.index if is_instance(data, "pandas", "DataFrame", "Series") else None)
 
 
