@@ -111,7 +111,7 @@ def fitted(library, name):
     options = {"qid": np.arange(200) // 10, "eval_qid": [np.arange(200) // 10]} if name == "XGBRanker" else {}
     x, y = pd.DataFrame(X, columns=list("abcd")), (Y > 0).astype(int)
     with warnings.catch_warnings(action="ignore"):  # XGBoost deprecates its forests
-        return getattr(library, name)(n_estimators=2).fit(x, y, eval_set=[(x, y)], verbose=False, **options)
+        return getattr(library, name)(n_estimators=2, seed=1).fit(x, y, eval_set=[(x, y)], verbose=False, **options)
 
 
 @pytest.mark.parametrize("name", [name for name in MODULES[".sklearn"] if name != "XGBModel"])

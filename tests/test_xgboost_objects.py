@@ -70,6 +70,12 @@ def test_a_checkpoint_that_called_all_numbers_floats_resumes_to_the_same_model(t
     assert db.train({}, data, 2, resume=True, **saving).save_raw() == db.train({}, data, 2).save_raw()
 
 
+def test_integers_become_floats_when_training_goes_on_with_fractions():
+    first = db.train({}, db.DMatrix(NUMBERS, Y), 1)
+    continued = db.train({}, db.DMatrix(NUMBERS.assign(whole=X[:, 1]), Y), 1, xgb_model=first)
+    assert continued.feature_types == ["float", "float", "int", "i"]
+
+
 MATRICES = {
     "frame": ({}, FRAME, {"label": Y, "weight": np.exp(X[:, 0])}),
     "marked array": ({}, X.round(), {"label": Y, "missing": 2, "feature_weights": [1, 2, 3, 4]}),

@@ -84,6 +84,11 @@ class ParameterizedEstimator(NamedParameters):
         )
         self._unnamed = kwargs
 
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """The parameters that the constructor does not name."""
+        return self._unnamed
+
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
         """Read from the constructors of all base classes. scikit-learn would read only that of the class itself."""

@@ -201,7 +201,7 @@ class TableInspection:
         coded = {index: name for index, name in enumerate(usage.features) if name in self.counts}
         classes = self._classes()
         if spec.reference is not None:
-            return self._with_categories(spec.reference, coded) if spec.extend else spec.reference
+            return self._with_categories(self._widened(spec.reference), coded) if spec.extend else spec.reference
         is_array = self.fragments[0].header.origin is Origin.ARRAY  # XGBoost records no types for those
         types = list(
             spec.feature_types or ("float" if is_array else self.kinds.feature_type(n) for n in usage.features)
@@ -226,6 +226,16 @@ class TableInspection:
             },
         )
         return self._with_categories(schema, coded)
+
+    def _widened(self, schema: Schema) -> Schema:
+        """Integers that are now another kind of number become floats, or dumps would round their new thresholds."""
+        if self.spec.feature_types or not schema.feature_types:
+            return schema
+        types = zip(self.usage.features, schema.feature_types, strict=True)
+        widened = (
+            "float" if old in ("int", "i") and old != self.kinds.feature_type(name) else old for name, old in types
+        )
+        return replace(schema, feature_types=tuple(widened))
 
     def _with_categories(self, schema: Schema, coded: dict[int, str]) -> Schema:
         kinds = self.kinds
