@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, TypeAlias
 
@@ -92,9 +92,14 @@ class CallbackContainer:
     def before_training(self, model: Any) -> Any:
         return _chain(self.callbacks, "before_training", model)
 
-    def after_training(self, model: Any) -> Any:
+    def after_training(self, model: Any, complete: Callable[[Any], None] | None = None) -> Any:
+        """`complete` gets the model that the callbacks keep, before the observers see it."""
         self._result.update(self.log)  # with the sets that callbacks added in the last round
-        return _chain(sorted(self.callbacks, key=lambda each: isinstance(each, RunObserver)), "after_training", model)
+        observers = [each for each in self.callbacks if isinstance(each, RunObserver)]
+        model = _chain([each for each in self.callbacks if not isinstance(each, RunObserver)], "after_training", model)
+        if complete:
+            complete(model)
+        return _chain(observers, "after_training", model)
 
     def note_start(self, model: Any, scores: Scores) -> None:
         for callback in self.callbacks:

@@ -5,7 +5,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from distboost.booster import Booster
@@ -14,12 +14,14 @@ from distboost.errors import require
 from distboost.version import __version__
 
 _SECONDS_BETWEEN_REQUESTS = 2.0
+_PAUSE_PER_REQUEST_SECOND = 10  # so that a slow or absent server takes little of the training's time
 
 
 class MLflowLogger(RunObserver):
     """Logs the parameters, each round's metrics, the best round, the importances and the model.
 
-    They go to the active MLflow run. If there is none, it starts one, and ends it with the training.
+    They go to the active MLflow run. If there is none, it starts one, and ends it with the training. Once
+    training has begun, a failure to log is only a warning.
     """
 
     def __init__(self, log_model: bool = True) -> None:
@@ -31,11 +33,22 @@ class MLflowLogger(RunObserver):
         mlflow = require("mlflow", purpose="MLflowLogger")
         if self.log_model:
             require("xgboost", purpose="MLflowLogger with log_model=True")
-        with ExitStack() as stack:
-            self._run = _LoggedRun(mlflow, (mlflow.active_run() or stack.enter_context(mlflow.start_run())).info.run_id)
-            stack.callback(setattr, self, "_run", None)  # estimators copy and pickle their callbacks
-            stack.callback(self._run.log_new_metrics)  # also those of a run that fails or is pruned
+        users_run, status = mlflow.active_run(), "FAILED"
+        self._run = run = _LoggedRun(mlflow, (users_run or mlflow.start_run()).info.run_id)
+        try:
             yield
+            status = "FINISHED"
+        finally:
+            self._run = None  # estimators copy and pickle their callbacks
+            run.log_new_metrics()
+            if users_run is None:
+                with _warning_on_failure("the end of the run"):
+                    mlflow.end_run(status)
+
+    def before_training(self, model: Any) -> Any:
+        assert self._run
+        self._run.log_params(booster_of(model))
+        return model
 
     def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
         assert self._run
@@ -52,6 +65,15 @@ class MLflowLogger(RunObserver):
         return model
 
 
+@contextmanager
+def _warning_on_failure(subject: str) -> Iterator[None]:
+    """Trouble with the tracking server must not cost the model. Each kind of store has errors of its own."""
+    try:
+        yield
+    except Exception as error:
+        warnings.warn(f"MLflow could not log {subject}: {error}", stacklevel=2)
+
+
 class _LoggedRun:
     def __init__(self, mlflow: Any, run_id: str) -> None:
         self._mlflow, self._client, self._id = mlflow, mlflow.MlflowClient(), run_id
@@ -64,38 +86,48 @@ class _LoggedRun:
         """The metrics are read from `evals_log` later, since a callback that stops the run skips the others."""
         if self._evals_log is None:
             self._evals_log, self._first_round = evals_log, model.num_boosted_rounds() - epoch
-            self._log_params(booster_of(model))
         elif time.monotonic() >= self._next_request:
             self.log_new_metrics()
 
     def log_new_metrics(self) -> None:
-        now, entries = int(time.time() * 1000), []
+        began = time.monotonic()
+        self._send_new_metrics()
+        ended = time.monotonic()
+        self._next_request = ended + max(_SECONDS_BETWEEN_REQUESTS, _PAUSE_PER_REQUEST_SECOND * (ended - began))
+
+    @_warning_on_failure("the metrics")
+    def _send_new_metrics(self) -> None:
+        now, entries, logged = int(time.time() * 1000), [], self._logged.copy()
         for set_name, metrics in (self._evals_log or {}).items():
             for metric, values in metrics.items():
                 name = re.sub(r"[^\w\-. ]", "_", f"{set_name}-{metric}".replace("@", "_at_"))  # all that MLflow allows
-                done, self._logged[set_name, metric] = self._logged[set_name, metric], len(values)
+                done, logged[set_name, metric] = logged[set_name, metric], len(values)
                 for step, value in enumerate(values[done:], self._first_round + done):
                     parts = zip(("-mean", "-std"), value, strict=True) if isinstance(value, tuple) else [("", value)]
                     entries += [self._mlflow.entities.Metric(name + end, number, now, step) for end, number in parts]
         self._client.log_batch(self._id, metrics=entries)
-        self._next_request = time.monotonic() + _SECONDS_BETWEEN_REQUESTS
+        self._logged = logged
 
+    @_warning_on_failure("the best round")
     def log_best_round(self, model: Any) -> None:
         for name in ("best_iteration", "best_score"):
             if model.attr(name) is not None:
                 self._client.log_metric(self._id, name, getattr(model, name))
 
+    @_warning_on_failure("the importances")
     def log_importances(self, booster: Booster) -> None:
         for kind in ["weight"] if booster.model.is_linear else ["weight", "gain"]:
             self._client.log_dict(self._id, booster.get_score(importance_type=kind), f"feature_importance_{kind}.json")
 
+    @_warning_on_failure("the model")
     def log_model(self, booster: Booster) -> None:
         flavor = self._mlflow.xgboost
         # Left to itself, MLflow finds the requirements by loading the model in a new process.
         requirements = [f"distboost=={__version__}", *flavor.get_default_pip_requirements()]
         flavor.log_model(booster, name="model", pip_requirements=requirements)
 
-    def _log_params(self, booster: Booster) -> None:
+    @_warning_on_failure("the parameters")
+    def log_params(self, booster: Booster) -> None:
         """MLflow refuses to change a parameter, which a second model in the same run must not fail on."""
         params = {name: str(value) for name, value in booster.model.params.stored().items()}
         earlier = self._client.get_run(self._id).data.params

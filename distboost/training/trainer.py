@@ -74,9 +74,9 @@ class Trainer:
                     self._saver.save_now()
                 self._diagnose()
         self._history.store(self._run.model)
-        trained = self._callbacks.after_training(self._booster)
-        records.store_later_history(trained.model, self._run.model)
-        return trained
+        return self._callbacks.after_training(
+            self._booster, lambda kept: records.store_later_history(kept.model, self._run.model)
+        )
 
     def _start(self, evals_log: EvalsLog, stack: ExitStack) -> None:
         """Everything before the first round. `stack` gets what must be closed after the last."""

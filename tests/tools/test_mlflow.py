@@ -75,6 +75,25 @@ def test_a_run_that_fails_is_ended_and_keeps_its_metrics(birds):
     assert [step for step, _ in curve(run, "valid-logloss")] == [0, 1, 2]
 
 
+def test_a_store_that_fails_costs_neither_the_model_nor_the_metrics(birds, monkeypatch):
+    def down(*arguments, **options):
+        raise OSError("the server is down")
+
+    class Outage(db.callback.TrainingCallback):
+        def before_iteration(self, model, epoch, evals_log):
+            if epoch == 1:
+                monkeypatch.setattr(mlflow.MlflowClient, "log_batch", down)
+            elif epoch == 2:
+                monkeypatch.undo()
+                monkeypatch.setattr(mlflow.xgboost, "log_model", down)
+
+    with pytest.warns(UserWarning, match="MLflow could not log") as warned:
+        model = train(birds, 4, callbacks=[Outage(), MLflowLogger()])
+    failures = [str(each.message) for each in warned if "MLflow" in str(each.message)]
+    assert failures == [f"MLflow could not log the {what}: the server is down" for what in ("metrics", "model")]
+    assert curve(mlflow.last_active_run(), "valid-logloss") == list(enumerate(model.evaluation_log["valid"]["logloss"]))
+
+
 def test_a_continued_model_goes_on_in_the_users_run(birds):
     callbacks = [MLflowLogger(log_model=False)]
     with mlflow.start_run() as run:
