@@ -100,6 +100,11 @@ def test_xgboosts_matrix_trains_and_scores_as_ours(case):
     assert found.to_xgboost().predict(theirs) == pytest.approx(wanted.predict(ours), abs=1e-5)
 
 
+def test_tune_takes_xgboosts_matrix():
+    found, wanted = (db.tune({"eta": 0.5}, library.DMatrix(FRAME, Y), trials=2) for library in (xgboost, db))
+    assert trees_of(found.model) == trees_of(wanted.model)
+
+
 def test_cv_takes_xgboosts_matrix():
     assert db.cv({}, xgboost.DMatrix(FRAME, Y), 2).equals(db.cv({}, db.DMatrix(FRAME, Y), 2))
 

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -18,32 +18,31 @@ from distboost.data.spec import ColumnKey
 from distboost.distributed.cluster import Cluster
 from distboost.distributed.loading import CachedDataset, DatasetCache
 from distboost.distributed.parsing import parsing_once
+from distboost.engine.checks import on_available_device
 from distboost.engine.default_objective import classifying_binary_labels
 from distboost.engine.run import Run, prepare_workers
 from distboost.errors import DataError, ParameterError, counted
 from distboost.metrics.registry import is_maximized
 from distboost.params import GivenParams, Params
-from distboost.params.value_types import POSITIVE, integer, parse_value
+from distboost.params.value_types import BOOLEAN, POSITIVE, integer, parse_value
+from distboost.scoring.api import evaluate
 from distboost.storage.files import AnyPath
 from distboost.training import diagnostics, train
-from distboost.training.arguments import Evals, TrainingArguments, read_evals
+from distboost.training.arguments import Evals, TrainingArguments, as_own_matrix, read_evals
 from distboost.training.progress import Console
+from distboost.training.records import store_trials
 from distboost.tuning.checkpoint import FitStore
+from distboost.tuning.final import FinalFit, FinalPlanner, average_models
 from distboost.tuning.fitting import TuningData, make_fitter, trial_run
 from distboost.tuning.result import TuneResult, trials_table
 from distboost.tuning.search import BATCH, Search, Trial
-from distboost.tuning.space import PORTFOLIO, Scales, Space, rounded
+from distboost.tuning.space import PORTFOLIO, Scales, Space
 from distboost.tuning.validation import MOST_FOLDED_ROWS, Validation, ValidationOptions
 from distboost.workers import Workers, or_local_threads
 
 log = logging.getLogger("distboost")
 
-# The final fit lowers the learning rate until it takes about this many rounds, for each batch of trials and at most.
-_FINAL_ROUNDS, _MOST_FINAL_ROUNDS = 400, 2000
-_LEAST_ETA = 0.005
-_MOST_GROWTH = 3  # of the rounds, for having more rows than a trial
-_FINAL_SHARE = 0.25  # of `max_time`, that a lower learning rate may take
-_SAFETY = 1.25  # on the expected time of the final fit
+_FINAL_SHARE = 0.4  # of `max_time`, that further models and a lower learning rate may take
 
 
 def tune(
@@ -53,6 +52,7 @@ def tune(
     *,
     max_time: float | None = None,
     trials: int | None = None,
+    average: bool = True,
     workers: Workers | None = None,
     nfold: int | None = None,
     folds: Any = None,
@@ -67,7 +67,8 @@ def tune(
     """Search the tree parameters that `params` does not set, and train a model on all of `dtrain` with the best.
 
     It tries a few settings, or `trials` of them, or as many as fit in `max_time` seconds with loading and the final
-    fit. With both, the first limit that is reached ends the search.
+    fit. With both, the first limit that is reached ends the search. The model is the average of up to six of the best
+    trials' models, unless `average` is false or `params` sets `eta`.
 
     Trials are scored by the last metric: on the last of `evals`, on the given `folds`, on `nfold` folds, or on a
     held-out `valid_fraction`. By default small data gets folds, and large data a holdout. With `valid_by`, a column of
@@ -80,13 +81,15 @@ def tune(
     if trials is not None:
         trials = parse_value("trials", integer(1), trials)
     most_trials = trials or (len(PORTFOLIO) if max_time is None else math.inf)
-    given, sets = _read_params(params), read_evals(evals)
+    averages = parse_value("average", BOOLEAN, average)
+    given, sets = on_available_device(_read_params(params), workers), read_evals(evals)
+    dtrain = as_own_matrix(dtrain)
     TrainingArguments(given, dtrain, 1, sets, None, None, [], workers)  # which checks them
     options = ValidationOptions(sets[-1][1] if sets else None, folds, nfold, valid_fraction, valid_by, group_by)
     with Console(given.verbosity, progress), ExitStack() as stack:
         store = stack.enter_context(FitStore(save_name, resume, overwrite))
         chosen = stack.enter_context(or_local_threads(workers, given.nthread))
-        tuner = _Tuner(given, dtrain, sets, options, chosen, store, stack)
+        tuner = _Tuner(given, dtrain, sets, options, chosen, store, stack, averages)
         tuner.search(most_trials, deadline)
         return tuner.finish(deadline)
 
@@ -100,11 +103,6 @@ def _read_params(given: GivenParams) -> Params:
     return params
 
 
-class _FinalFit(NamedTuple):
-    eta: float
-    rounds: int
-
-
 class _Tuner:
     def __init__(
         self,
@@ -115,6 +113,7 @@ class _Tuner:
         workers: Workers,
         store: FitStore,
         stack: ExitStack,
+        averages: bool,
     ) -> None:
         self._began, self._workers, self._evals = time.monotonic(), workers, evals
         prepare_workers(given, workers)
@@ -139,6 +138,8 @@ class _Tuner:
         stack.callback(self._fitter.close)
         scales = Scales(_mean_hessian(run))
         self._search = Search(self._space, scales, self._fitter, store, len(self._data.folds))
+        averages = averages and given.booster == "gbtree" and "eta" not in given.given()
+        self._final = FinalPlanner(self._given, self._search, self._validation.training_share, averages)
         log.info("Tuning %s by %s, on %s.", resolved.objective, self._metric, self._validation.description)
 
     @property
@@ -149,12 +150,8 @@ class _Tuner:
         search, goes_on = self._search, True
         while goes_on and len(search.trials) < most_trials:
             reserved = _FINAL_SHARE * (deadline - self._began) if deadline < math.inf else 0.0
-            if search.trials:
-                best = search.ranking[0]
-                least, wanted = (
-                    self._round_seconds(best) * self._final_fit(best, each).rounds for each in (0, math.inf)
-                )
-                reserved = max(least, min(wanted, reserved))
+            if search.trials and reserved:
+                reserved = sum(fit.seconds for fit in self._final.plan(reserved))
                 if time.monotonic() >= deadline - reserved:
                     break
             goes_on = search.run_batch(int(min(BATCH, most_trials - len(search.trials))), deadline - reserved)
@@ -170,10 +167,9 @@ class _Tuner:
     def finish(self, deadline: float) -> TuneResult:
         best = self._search.ranking[0]
         self._compare_with_constant(best)
-        final = self._final_fit(best, (deadline - time.monotonic()) / self._round_seconds(best))
-        params = self._given.updated(best.params | {"eta": final.eta}, warn=False)
-        log.info("Training the model, for about %s at eta=%g.", counted(final.rounds, "round"), final.eta)
-        model = self._train(params, final.rounds, deadline)
+        fits = self._final.plan(deadline - time.monotonic())
+        models = self._train(fits, deadline)
+        model = models[0] if len(models) == 1 else self._average(models)
         if self._evals:
             score, method = model.best_score, "is the model's own. It is optimistic, as those rows chose the settings"
         elif len(best.fits) > 1:
@@ -184,41 +180,46 @@ class _Tuner:
             method += " (time allowed only one fold)" * (len(self._data.folds) > 1)
         if not self._evals:
             method += ". The model was then trained on all rows, which usually makes it a little better"
-        table: Any = trials_table(self._search.trials, best, self._sign)
+        if len(models) > 1:
+            method += f". It averages the models of {len(models)} trials, and the parameters are the best one's"
+        table: Any = trials_table(self._search.trials, [fit.trial for fit in fits[: len(models)]], self._sign)
+        store_trials(model.model, self._metric, table)
+        params = fits[0].params.given() | {"eta": model.model.params.eta}
         return TuneResult(
-            *(model, params.given(), model.num_boosted_rounds(), score, self._metric),
+            *(model, params, model.num_boosted_rounds(), score, self._metric),
             method=f"The score on {self._validation.description} {method}.",
             trials=importlib.import_module("pandas").DataFrame(table) if importlib.util.find_spec("pandas") else table,
         )
 
-    def _final_fit(self, best: Trial, affordable: float) -> _FinalFit:
-        """More rows bear more rounds, and a lower learning rate takes more in proportion."""
-        growth = min(1 / math.sqrt(self._validation.training_share), _MOST_GROWTH)
-        eta, rounds = best.params["eta"], best.best[1] * growth
-        if "eta" not in self._given.given():
-            wanted = min(_FINAL_ROUNDS * math.ceil(len(self._search.trials) / BATCH), _MOST_FINAL_ROUNDS, affordable)
-            lower = min(eta, rounded(max(eta * rounds / max(wanted, 1), _LEAST_ETA)))
-            eta, rounds = lower, rounds * eta / lower
-        return _FinalFit(eta, math.ceil(rounds))
-
-    def _round_seconds(self, best: Trial) -> float:
-        """To be allowed for in the final fit."""
-        in_trial = sum(fit.seconds for fit in best.fits) / sum(len(fit.losses) for fit in best.fits)
-        return _SAFETY * in_trial / self._validation.training_share
-
-    def _train(self, params: Params, rounds: int, deadline: float) -> Booster:
-        stopping = [EarlyStopping(max(rounds // 8, 10), save_best=True)] if self._evals else []
+    def _train(self, fits: list[FinalFit], deadline: float) -> list[Booster]:
+        """A model that the deadline cuts short counts only if it is the first."""
+        rounds = counted(sum(fit.rounds for fit in fits), "round")
+        log.info("Training %s, for about %s.", "the model" if len(fits) == 1 else f"{len(fits)} models", rounds)
+        models: list[Booster] = []
         with self._fitter.final_workers() as workers:
-            return train(
-                params,  # type: ignore[arg-type]
-                self._data.train,
-                2 * rounds if stopping else rounds,
-                self._evals,
-                callbacks=stopping,
-                workers=workers,
-                verbose_eval=False,
-                max_time=None if deadline == math.inf else max(deadline - time.monotonic(), 1e-9),
-            )
+            for fit in fits:
+                stopping = [EarlyStopping(max(fit.rounds // 8, 10), save_best=True)] if self._evals else []
+                model = train(
+                    fit.params,  # type: ignore[arg-type]
+                    self._data.train,
+                    2 * fit.rounds if stopping else fit.rounds,
+                    self._evals,
+                    callbacks=stopping,
+                    workers=workers,
+                    verbose_eval=False,
+                    max_time=None if deadline == math.inf else max(deadline - time.monotonic(), 1e-9),
+                )
+                if time.monotonic() >= deadline:
+                    return models or [model]
+                models.append(model)
+        return models
+
+    def _average(self, models: list[Booster]) -> Booster:
+        mean = Booster.from_model(average_models([each.model for each in models]))
+        if self._evals:
+            mean.best_iteration = mean.num_boosted_rounds() - 1
+            mean.best_score = evaluate(mean, self._evals[-1][0], self._metric, workers=self._workers)[self._metric]
+        return mean
 
     def _compare_with_constant(self, best: Trial) -> None:
         """On the last fold. With evaluation sets, the final fit does it."""

@@ -12,7 +12,7 @@ from distboost.tuning.search import Trial
 
 @dataclass(frozen=True)
 class TuneResult:
-    """`train(params, dtrain, rounds)` grows the trees of `model` again."""
+    """`train(params, dtrain, rounds)` grows the trees of `model` again or, if that is an average, a model like it."""
 
     model: Booster
     params: dict[str, Any]
@@ -28,15 +28,19 @@ class TuneResult:
         files.write_atomically(path, "\n".join([f"rounds = {self.rounds}", "", "[params]", *values, ""]).encode())
 
 
-def trials_table(trials: Sequence[Trial], best: Trial, sign: int) -> dict[str, list[Any]]:
-    """A trial that was stopped early has the score of its one fit."""
+def trials_table(trials: Sequence[Trial], used: Sequence[Trial], sign: int) -> dict[str, list[Any]]:
+    """`used` are those in the model, from the best. A trial that was stopped early has the score of its one fit."""
     scores, rounds = zip(*(trial.best for trial in trials), strict=True)
     columns: dict[str, list[Any]] = {
         "trial": list(range(len(trials))),
-        "status": [
-            "best" if trial is best else "finished" if trial.is_finished else "stopped early" for trial in trials
-        ],
+        "status": [_status(trial, used) for trial in trials],
         "score": [sign * score for score in scores],
         "rounds": list(rounds),
     }
-    return columns | {name: [trial.params[name] for trial in trials] for name in best.params}
+    return columns | {name: [trial.params[name] for trial in trials] for name in used[0].params}
+
+
+def _status(trial: Trial, used: Sequence[Trial]) -> str:
+    if trial in used:
+        return "best" if trial is used[0] else "averaged"
+    return "finished" if trial.is_finished else "stopped early"

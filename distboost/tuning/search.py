@@ -23,7 +23,7 @@ _WANTED_ROUNDS = 100  # later trials get the learning rate at which the best one
 _CHEAP_ETA = 0.4  # with only one fold, this is what makes the first fit cheap
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
     setting: Setting
     params: dict[str, Any]  # those that are searched

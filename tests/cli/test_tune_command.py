@@ -4,16 +4,20 @@ from pathlib import Path
 from pyarrow import csv
 
 import distboost as db
+from distboost.training.records import drop_records
 
 DATA = "train.csv --label answer --drop y"
 
 
 def test_its_config_file_trains_the_same_model(run):
     constraints = '-p \'monotone_constraints={"x0": 1}\' -p \'interaction_constraints=[["x0", "town"], ["x1"]]\''
-    result = run(f"tune {DATA} -o tuned.ubj --trials 4 {constraints} --save-config best.toml --save-trials trials.csv")
+    saving = "--save-config best.toml --save-trials trials.csv"
+    result = run(f"tune {DATA} -o tuned.ubj --trials 4 --no-average {constraints} {saving}")
     assert "Estimated logloss: 0." in result.stdout and "After 4 trials" in result.stderr
     run(f"train {DATA} --config best.toml -o again.ubj")
-    assert Path("again.ubj").read_bytes() == Path("tuned.ubj").read_bytes()
+    tuned = db.Booster(model_file="tuned.ubj")
+    drop_records(tuned.model)
+    assert Path("again.ubj").read_bytes() == tuned.save_raw()
     assert csv.read_csv("trials.csv")["trial"].to_pylist() == [0, 1, 2, 3]
 
 

@@ -45,6 +45,12 @@ def test_on_any_workers(path, expected, workers, evaluated, either_way):
     assert outcome(path, evaluated=evaluated, workers=workers) == expected[evaluated]
 
 
+def test_an_average_on_any_workers(path, process_workers):
+    on_one_thread = outcome(path, {"nthread": 1})
+    assert "averaged" in on_one_thread[3]["status"].values()
+    assert outcome(path, {}, workers=process_workers) == on_one_thread
+
+
 def test_from_a_ray_dataset(path, expected, ray_workers):
     import ray.data
 

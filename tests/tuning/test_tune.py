@@ -9,7 +9,8 @@ import pytest
 import xgboost
 
 import distboost as db
-from distboost.tuning import fitting
+from distboost.training.records import drop_records, read_trials
+from distboost.tuning import api, fitting
 from tests.objectives.tasks import TASKS
 from tests.samples import base, few_valued, mixed_table
 
@@ -21,10 +22,17 @@ def table(rows=900, seed=0):
     return db.DMatrix(mixed_table(rows, seed), label="positive", drop="y")
 
 
+def assert_is_trained_again(result, data):
+    """But for its record of the trials."""
+    drop_records(result.model.model)
+    assert result.model.save_raw() == db.train(result.params, data, result.rounds).save_raw()
+
+
 def test_the_model_is_that_of_its_parameters_and_xgboost_loads_it(tmp_path):
     data = db.DMatrix(X, Y)
-    result = db.tune({}, data)
-    assert result.model.save_raw() == db.train(result.params, data, result.rounds).save_raw()
+    result = db.tune({}, data, average=False)
+    assert read_trials(result.model.model).columns == result.trials.to_dict("list")
+    assert_is_trained_again(result, data)
     theirs = xgboost.Booster(model_file=bytearray(result.model.save_raw()))
     np.testing.assert_allclose(theirs.inplace_predict(X), result.model.inplace_predict(X), atol=1e-4)
     assert result.trials["status"].tolist().count("best") == 1 and result.metric == "rmse"
@@ -74,8 +82,48 @@ def test_what_is_set_stays_fixed():
 @pytest.mark.parametrize("params", [{"tree_method": "exact"}, {"tree_method": "approx"}, {"booster": "dart"}])
 def test_other_methods(params):
     data = db.DMatrix(X[:200], Y[:200])
-    result = db.tune(params | QUICK, data, trials=8)
-    assert result.model.save_raw() == db.train(result.params, data, result.rounds).save_raw()
+    assert_is_trained_again(db.tune(params | QUICK, data, trials=8), data)
+
+
+def test_a_given_learning_rate_is_not_changed_by_averaging():
+    data = db.DMatrix(X[:200], Y[:200])
+    assert_is_trained_again(db.tune(QUICK, data, trials=9), data)
+
+
+@pytest.mark.parametrize("evaluated", [False, True])
+def test_the_model_is_the_mean_of_the_best_trials_models(evaluated, monkeypatch):
+    parts, train = [], api.train
+    monkeypatch.setattr(api, "train", lambda *args, **options: parts.append(train(*args, **options)) or parts[-1])
+    noisy = np.digitize(Y + 2 * np.random.default_rng(0).standard_normal(len(Y)), [-1, 1])
+    data, valid = db.DMatrix(X[:600], noisy[:600]), db.DMatrix(X[600:], noisy[600:])
+    result = db.tune({"objective": "multi:softprob", "num_class": 3}, data, [(valid, "valid")] * evaluated, trials=16)
+    assert len(parts) == 3 == result.trials["status"].isin(["best", "averaged"]).sum() and "3 trials" in result.method
+    mean = np.mean([part.predict(X, output_margin=True) for part in parts], axis=0)
+    theirs = xgboost.Booster(model_file=bytearray(result.model.save_raw()))
+    for model in (result.model, theirs):
+        np.testing.assert_allclose(model.inplace_predict(X, predict_type="margin"), mean, atol=1e-5)
+        assert model.num_boosted_rounds() == result.rounds == sum(part.num_boosted_rounds() for part in parts)
+    loss = db.evaluate(result.model, valid)["mlogloss"]
+    alone = db.evaluate(db.train(result.params, data, result.rounds), valid)["mlogloss"]
+    assert alone == pytest.approx(loss, rel=0.03) and (result.score == loss) == evaluated
+
+
+def test_an_average_keeps_constraints_and_its_first_rounds_are_a_model():
+    y = np.sin(3 * X[:, 0]) + X[:, 0] + np.random.default_rng(0).standard_normal(len(X))
+    result = db.tune({"monotone_constraints": [1]}, db.DMatrix(X, y), trials=9)
+    rows = np.tile(X[:1], (200, 1))
+    rows[:, 0] = np.linspace(-3, 3, 200)
+    assert "averages" in result.method and (np.diff(result.model.predict(rows)) >= 0).all()
+    half, whole = (result.model.predict(X, iteration_range=(0, end)) for end in (result.rounds // 2, 0))
+    assert np.std(half) > 0.7 * np.std(whole)
+
+
+def test_both_ways_of_growing_and_the_handling_of_categories_are_searched():
+    trials = db.tune(QUICK, table(), trials=30).trials
+    assert all(trials[name].nunique() > 1 for name in ("grow_policy", "cat_l2", "cat_smooth", "min_data_per_group"))
+    by_leaf = trials["grow_policy"] == "lossguide"
+    assert ((trials["max_depth"] == 0) == by_leaf).all() and ((trials["max_leaves"] > 0) == by_leaf).all()
+    assert "max_leaves" not in db.tune({"grow_policy": "depthwise"} | QUICK, table()).trials
 
 
 def test_leaves_are_searched_for_leaf_wise_trees():
