@@ -50,7 +50,7 @@ CHECKPOINTS = OptionGroup(
 @click.option("--output", "-o", metavar="MODEL", required=True, help="The model file: JSON if its name ends in .json.")
 @click.option("--max-time", type=DURATION, help="The time for it all, as in 90s or 10m. Default: a few quick trials.")
 @click.option("--trials", type=COUNT, metavar="N", help="Try this many settings. The result is then always the same.")
-@click.option("--no-average", "average", flag_value=False, default=True, help="Keep only the best trial's model.")
+@click.option("--no-average", is_flag=True, help="Keep only the best trial's model.")
 @options.params_option
 @options.evals_option
 @click.option("--save-config", metavar="FILE.toml", help="Write the parameters and rounds, for train --config.")
@@ -63,7 +63,7 @@ def tune(
     output: str,
     max_time: float | None,
     trials: int | None,
-    average: bool,
+    no_average: bool,
     params: tuple[tuple[str, str], ...],
     evals: tuple[tuple[str, str], ...],
     save_config: str | None,
@@ -97,7 +97,7 @@ def tune(
     with make_workers(worker_options, given) as workers:
         if fold_column is not None:
             tune_options["folds"] = folds_by_value(matrix, fold_column, workers)
-        tune_options |= {"trials": trials, "average": average, "workers": workers, "progress": not is_quiet()}
+        tune_options |= {"trials": trials, "average": not no_average, "workers": workers, "progress": not is_quiet()}
         left = None if max_time is None else max(max_time - (time.monotonic() - began), 1e-9)
         result = db.tune(given, matrix, sets, max_time=left, **tune_options)
         save_model(result.model, output, None)
