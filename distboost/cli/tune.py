@@ -83,6 +83,7 @@ def tune(
     import pyarrow as pa
 
     from distboost.cross_validation.folds import folds_by_value
+    from distboost.data import spec
     from distboost.scoring.writers import output_suffix, write_tables
 
     given = read_params(params)
@@ -99,7 +100,8 @@ def tune(
             tune_options["folds"] = folds_by_value(matrix, fold_column, workers)
         tune_options |= {"trials": trials, "average": not no_average, "workers": workers, "progress": not is_quiet()}
         left = None if max_time is None else max(max_time - (time.monotonic() - began), 1e-9)
-        result = db.tune(given, matrix, sets, max_time=left, **tune_options)
+        with spec.option_given_as("drop", spec.option("group_by"), dropped):
+            result = db.tune(given, matrix, sets, max_time=left, **tune_options)
         save_model(result.model, output, None)
     table = pa.table({name: list(column) for name, column in result.trials.items()})
     if save_config is not None:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from distboost.data.batch import Block
 from distboost.data.dataset import Dataset, describe
 from distboost.data.matrix import DMatrix
+from distboost.data.spec import option, option_given_as
 from distboost.distributed.cluster import Cluster
 from distboost.errors import DataError, ParameterError
 from distboost.params.value_types import integer, parse_value
@@ -104,7 +105,7 @@ def _checked_rows(given: Any, dataset: Dataset, subject: str) -> np.ndarray:
 
 def folds_by_value(matrix: DMatrix, column: str, workers: Workers) -> Iterator[FoldSplit]:
     """A fold for each of the column's values."""
-    fold_of, count = encode_column(matrix, column, workers)
+    fold_of, count = encode_column(matrix, column, workers, "--fold-column")
     if not 2 <= count <= MAX_FOLDS:
         raise DataError(f"--fold-column takes 2 to {MAX_FOLDS} values, but {column!r} has {count:,}. See --group-by.")
     return _splits(fold_of, count)
@@ -114,7 +115,7 @@ def group_folds(
     matrix: DMatrix, column: str, workers: Workers, nfold: int = 3, shuffle: bool = True, seed: int = 0
 ) -> Iterator[FoldSplit]:
     """Folds that keep rows with the same value in the column together."""
-    group_of, groups = encode_column(matrix, column, workers)
+    group_of, groups = encode_column(matrix, column, workers, option("group_by"))
     if groups < nfold:
         raise DataError(f"{nfold} folds need as many groups, but {column!r} has {groups}.")
     order = np.random.RandomState(seed).permutation(groups) if shuffle else np.arange(groups)
@@ -125,10 +126,11 @@ def _splits(fold_of: np.ndarray, count: int) -> Iterator[FoldSplit]:
     return ((fold_of != fold, fold_of == fold) for fold in range(count))
 
 
-def encode_column(matrix: DMatrix, column: str, workers: Workers) -> tuple[np.ndarray, int]:
+def encode_column(matrix: DMatrix, column: str, workers: Workers, named_by: str) -> tuple[np.ndarray, int]:
     """A code for each row's value, in order of first appearance, and the number of codes."""
     cluster = Cluster(workers)
-    dataset = describe(matrix, cluster.scan, labelled=False, carry=[column])
+    with option_given_as("keep", named_by), option_given_as("drop", named_by, [column]):
+        dataset = describe(matrix, cluster.scan, labelled=False, carry=[column])
     values = pa.chunked_array(cluster.scan(_read_column, dataset.blocks(cluster.shard_count)))
     encoded = values.combine_chunks().dictionary_encode(null_encoding="encode")
     return encoded.indices.to_numpy(), len(encoded.dictionary)

@@ -66,6 +66,20 @@ def option(keyword: str) -> str:
     return f"{keyword}= (--{_FLAGS.get(keyword, keyword.replace('_', '-'))})"
 
 
+@contextmanager
+def option_given_as(keyword: str, name: str, columns: Sequence[ColumnKey] | None = None) -> Iterator[None]:
+    """Where the user's option `name` is passed on as `keyword`, make errors name the former.
+
+    If the user may have given `keyword` too, `columns` limits this to the errors about those.
+    """
+    try:
+        yield
+    except DataError as error:
+        if columns is None or (isinstance(error, ColumnError) and error.column in columns):
+            error.args = (str(error).replace(option(keyword), name),)
+        raise
+
+
 def listed(names: Sequence[object], limit: int = 8) -> str:
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(quoted(name) for name in names[:limit]) + more

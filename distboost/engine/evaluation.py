@@ -12,7 +12,7 @@ from distboost.data.batch import Batch, Block, Targets, starts_of
 from distboost.data.dataset import Dataset, describe
 from distboost.data.distributed_rows import ScoredRows
 from distboost.data.matrix import DMatrix
-from distboost.data.spec import ColumnKey, option
+from distboost.data.spec import ColumnKey, option_given_as
 from distboost.distributed.cluster import Cluster, Ref, new_ref
 from distboost.distributed.parsing import parsing_once
 from distboost.distributed.shard import ShardedRows
@@ -156,11 +156,8 @@ def scored_data(
     """`by` are the columns that make segments. The sample is chosen by row number, whatever the workers."""
     cluster = Cluster(workers)
     with parsing_once(cluster):
-        try:
+        with option_given_as("keep", BY_OPTION):
             dataset = describe(matrix, cluster.scan, model.schema, binned=False, carry=by)
-        except DataError as error:
-            error.args = (str(error).replace(option("keep"), BY_OPTION),)  # readers know carried columns as `keep`
-            raise
         _check_shape(dataset, model)
         data = ScoredData(model, dataset, cluster, sample_size)
         try:

@@ -10,7 +10,7 @@ from distboost.cross_validation.folds import FoldSplitter, encode_column, in_tra
 from distboost.data.dataset import Dataset
 from distboost.data.matrix import DMatrix
 from distboost.data.selection import holdout_draws, latest_rows
-from distboost.data.spec import ColumnKey, option
+from distboost.data.spec import ColumnKey, option, option_given_as
 from distboost.distributed.loading import Fold
 from distboost.errors import DataError, ParameterError, counted
 from distboost.numerics.randomness import Purpose, stream, uniform_draws
@@ -61,7 +61,8 @@ class ValidationOptions:
         if given is not None:
             description = "the given folds"
         elif self.valid_by is not None:
-            given, description = _split_by_time(matrix, dataset, self.valid_by, count, fraction)
+            with option_given_as("by", option("valid_by")):
+                given, description = _split_by_time(matrix, dataset, self.valid_by, count, fraction)
         else:
             given, description = _split_at_random(self._units(matrix, dataset, workers), classes, count, fraction)
         splits = FoldSplitter(2, False, False, 0, given).splits(matrix, dataset)  # which checks that queries are whole
@@ -74,7 +75,8 @@ class ValidationOptions:
 
     def _units(self, matrix: DMatrix, dataset: Dataset, workers: Workers) -> "_Units":
         if self.group_by is not None:
-            return _Units(*encode_column(matrix, self.group_by, workers), f"groups of {self.group_by!r}")
+            codes = encode_column(matrix, self.group_by, workers, option("group_by"))
+            return _Units(*codes, f"groups of {self.group_by!r}")
         if dataset.queries is None:
             return _Units(None, dataset.rows, "rows")
         count = len(dataset.queries.sizes)

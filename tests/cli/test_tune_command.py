@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
 
+import pyarrow as pa
+import pytest
 from pyarrow import csv
 
 import distboost as db
@@ -43,3 +45,24 @@ def test_outputs_and_options_are_checked_first(refused):
     assert "would overwrite" in refused(f"tune {DATA} -o m.ubj --save-name train.csv --overwrite")
     assert "must end in" in refused(f"tune {DATA} -o m.ubj --save-trials trials.txt")
     assert "give only one" in refused(f"tune {DATA} -o m.ubj --eval a=test.csv --nfold 3")
+
+
+@pytest.mark.parametrize(
+    ("command", "given", "named"),
+    [
+        ("tune -o m.ubj", "--group-by absent", "group_by= (--group-by)"),
+        ("tune -o m.ubj", "--valid-by absent", "valid_by= (--valid-by)"),
+        ("tune -o m.ubj", "--fold-column absent", "--fold-column"),
+        ("tune -o m.ubj", "--group-by town --drop absent", "drop= (--drop)"),
+        ("cv", "--group-by absent", "group_by= (--group-by)"),
+        ("cv", "--fold-column absent", "--fold-column"),
+        ("cv", "--fold-column size --drop absent", "drop= (--drop)"),
+    ],
+)
+def test_an_absent_column_is_put_down_to_the_option_that_names_it(refused, command, given, named):
+    assert f"{named} names the column 'absent'" in refused(f"{command} {DATA} {given}")
+
+
+def test_in_python_too():
+    with pytest.raises(db.DataError, match=r"^group_by= \(--group-by\) names the column 'absent'"):
+        db.tune({}, db.DMatrix(pa.table({"x": [1, 2, 3, 4], "y": [1.5, 2, 3, 4]}), label="y"), group_by="absent")
