@@ -40,39 +40,43 @@ def _label_sums(part: ScoredRows, summarise: Callable[..., Iterable[np.ndarray]]
     return np.stack([*sums, weight_sum(part)])
 
 
-def label_quantiles(data: DistributedRows, levels: Sequence[float]) -> list[float]:
+def label_quantiles(data: DistributedRows, levels: Sequence[float], column: int = 0) -> list[float]:
     """With weights: the lowest label whose cumulative weight reaches each level. Without: numpy's "weibull" method."""
     check_weight(data)
     scale = weight_scale(data.map(weight_sum))
-    totals, weighted = zip(*data.map(_total_weight, scale), strict=True)
+    totals, weighted = zip(*data.map(_total_weight, column, scale), strict=True)
     if any(weighted):
         # A level is taken as the decimal that was written: as a float, 0.1 of ten equal weights is more than one.
         wanted = [max(math.ceil(Fraction(str(level)) * sum(totals)), 1) for level in levels]
-        return _select_labels(data, scale, wanted)
+        return _select_labels(data, column, scale, wanted)
     ranks = [min(max(level * (data.rows + 1), 1), data.rows) for level in levels]
-    found = _select_labels(data, scale, [rounded(rank) for rank in ranks for rounded in (math.floor, math.ceil)])
+    around = [rounded(rank) for rank in ranks for rounded in (math.floor, math.ceil)]
+    found = _select_labels(data, column, scale, around)
     return [low + rank % 1 * (high - low) for rank, low, high in zip(ranks, found[::2], found[1::2], strict=True)]
 
 
-def _select_labels(data: DistributedRows, scale: float, wanted: list[int]) -> list[float]:
-    labels = select_by_weight(lambda limits: np.sum(data.map(_weight_below, scale, limits), axis=0), np.array(wanted))
+def _select_labels(data: DistributedRows, column: int, scale: float, wanted: list[int]) -> list[float]:
+    def weight_below(limits: np.ndarray) -> np.ndarray:
+        return np.sum(data.map(_weight_below, column, scale, limits), axis=0)
+
+    labels = select_by_weight(weight_below, np.array(wanted))
     data.map(ScoredRows.clear_scratch)  # the sorted labels are not needed again
     return labels.tolist()
 
 
 @cached_per_shard
-def _sorted_labels(part: ScoredRows, scale: float) -> WeightedKeys:
-    label, weight = labels_of(part.targets, "A quantile")[0], part.targets.weight
+def _sorted_labels(part: ScoredRows, column: int, scale: float) -> WeightedKeys:
+    label, weight = labels_of(part.targets, "A quantile")[column], part.targets.weight
     weights = None if weight is None else np.multiply(weight, scale, dtype=np.float64).astype(np.int64)
     return WeightedKeys(sort_key(label), weights)
 
 
-def _total_weight(part: ScoredRows, scale: float) -> tuple[int, bool]:
-    return _sorted_labels(part, scale).total_weight, part.targets.weight is not None
+def _total_weight(part: ScoredRows, column: int, scale: float) -> tuple[int, bool]:
+    return _sorted_labels(part, column, scale).total_weight, part.targets.weight is not None
 
 
-def _weight_below(part: ScoredRows, scale: float, limits: np.ndarray) -> np.ndarray:
-    return _sorted_labels(part, scale).weight_below(limits)
+def _weight_below(part: ScoredRows, column: int, scale: float, limits: np.ndarray) -> np.ndarray:
+    return _sorted_labels(part, column, scale).weight_below(limits)
 
 
 def newton_step(objective: Objective, data: DistributedRows, start: Sequence[float]) -> list[float]:

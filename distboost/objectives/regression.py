@@ -8,6 +8,7 @@ import numpy as np
 from distboost.data.distributed_rows import DistributedRows
 from distboost.jit import formula
 from distboost.numerics.elementary import exp, log1p
+from distboost.objectives.intercept import label_quantiles
 from distboost.objectives.links import EPSILON, EXPONENTIAL
 from distboost.objectives.rowwise import RowWise
 
@@ -58,6 +59,15 @@ class PseudoHuber(RowWise):
 
     def constants(self, output: int, prepared: Any) -> tuple[float, ...]:
         return (self.params.huber_slope,)
+
+    def estimate_base_score(self, data: DistributedRows, outputs: int) -> np.ndarray:
+        """Far from the labels the loss is almost straight. A Newton step then overshoots, and boosting diverges."""
+        scores, slope = super().estimate_base_score(data, outputs), abs(self.params.huber_slope)
+        for column in range(outputs):
+            low, median, high = label_quantiles(data, (0.25, 0.5, 0.75), column)
+            if not low - slope <= scores[column] <= high + slope:
+                scores[column] = median
+        return scores
 
 
 class _LogLinear(RowWise):

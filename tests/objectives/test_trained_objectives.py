@@ -207,3 +207,20 @@ def test_data_with_little_to_learn_gives_a_finite_model_and_says_why(task, weigh
         booster = db.train(task.all_params, matrix, 5)
     assert np.isfinite(booster.predict(matrix, output_margin=True)).all()
     assert bool(booster.get_score()) != any("min_child_weight" in str(each.message) for each in caught)
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(2, 0.3), (10, 3), (-100, 10)])
+def test_pseudo_huber_learns_labels_that_are_far_from_zero(centre, spread):
+    label = centre + spread * SIGNAL / SIGNAL.std()
+    model = db.train({"objective": "reg:pseudohubererror"}, db.DMatrix(X, label), 100)
+    assert model.model.base_score[0] == pytest.approx(np.median(label))
+    assert np.abs(model.inplace_predict(X) - label).mean() < 0.3 * spread
+
+
+def test_pseudo_huber_keeps_the_newton_step_of_each_label_column_that_is_near_zero():
+    params, near = {"objective": "reg:pseudohubererror"}, SIGNAL + 0.3
+    alone = db.train(params, db.DMatrix(X, near), 1).model.base_score[0]
+    with db.Workers("threads", count=3) as workers:
+        both = db.train(params, db.DMatrix(X, np.c_[near, near + 50]), 1, workers=workers).model.base_score
+    assert alone != pytest.approx(np.median(near))
+    assert both == pytest.approx([alone, np.median(near) + 50])
