@@ -16,6 +16,7 @@ _SAMPLE_ROWS = 256  # from each shard
 _COUNTED_KEYS = 192
 SPARE_KEYS = 2 * SUM_LANES
 _SIGN_BIT = np.int32(-(2**31))
+_LARGEST_BITS = 0x7FEF_FFFF_FFFF_FFFF  # of a finite float64
 
 
 @formula
@@ -117,6 +118,24 @@ def argsort_smallest(keys: np.ndarray, count: int, wanted: int, spare: np.ndarra
     for rank in range(np.uint64(wanted)):
         orders[0, rank] = chosen[orders[0, rank]]
     return wanted
+
+
+@device_function
+def limit_of_smallest(keys: np.ndarray, wanted: int) -> float:
+    """A finite number that only the `wanted` smallest keys do not exceed, and their ties. No key may be negative.
+
+    It bisects the bits of a float64. Each step is a count without branches, so they all take far less than a sort.
+    """
+    low, high = -1, _LARGEST_BITS
+    while high - low > 1:
+        middle, count = low + ((high - low) >> 1), 0
+        limit = np.int64(middle).view(np.float64)
+        for position in range(np.uint64(len(keys))):
+            count += keys[position] <= limit
+        if count == wanted:
+            return limit
+        low, high = (middle, high) if count < wanted else (low, middle)
+    return np.int64(high).view(np.float64)
 
 
 @formula

@@ -17,7 +17,7 @@ from distboost.errors import DataError
 from distboost.jit import device_function, formula, kernel
 from distboost.numerics.elementary import FLOAT32_MAX, log
 from distboost.numerics.randomness import derive, uniform
-from distboost.numerics.sorting import SPARE_KEYS, stable_argsort
+from distboost.numerics.sorting import limit_of_smallest
 from distboost.tree.fixed_point import Magnitudes, combine_measures, measure_gradients
 from distboost.tree.frontier import FEATURE, Nodes
 from distboost.tree.gain import TreeParams
@@ -169,13 +169,12 @@ class FeatureBuffers(NamedTuple):
     """Memory in which to sample features."""
 
     allowed: np.ndarray  # bool[features]
-    keys: np.ndarray  # float64
-    orders: np.ndarray  # uint32[3, as many]: two rows for sorting, and one for the features being sorted
+    keys: np.ndarray  # float64[features]: the smallest are kept
+    reachable: np.ndarray  # bool[features]: under interaction constraints
 
 
 def make_feature_buffers(features: int) -> FeatureBuffers:
-    size = features + SPARE_KEYS
-    return FeatureBuffers(np.ones(features, np.bool_), np.zeros(size), np.zeros((3, size), np.uint32))
+    return FeatureBuffers(np.ones(features, np.bool_), np.zeros(features), np.zeros(features, np.bool_))
 
 
 def sample_tree_features(params: TreeParams, key: np.uint64) -> np.ndarray:
@@ -214,33 +213,32 @@ def sample_node_features(
 @device_function
 def _keep_share(buffers: FeatureBuffers, rate: float, key: np.uint64, weights: np.ndarray) -> None:
     """Keep a share of the allowed features, drawn without replacement and in proportion to their weights."""
-    allowed, keys, orders = buffers
+    allowed, keys = buffers.allowed, buffers.keys
     count = 0
-    for feature in range(len(allowed)):
-        if allowed[feature]:
-            keys[count] = -log(1.0 - uniform(key, feature)) / max(weights[feature], _LEAST_WEIGHT)
-            orders[2, count] = feature
-            count += 1
-    stable_argsort(keys, count, orders)
-    for rank in range(max(1, int(np.float32(rate) * np.float32(count))), count):
-        allowed[orders[2, orders[0, rank]]] = False
+    for feature in range(np.uint64(len(allowed))):
+        draw = -log(1.0 - uniform(key, feature)) / max(weights[feature], _LEAST_WEIGHT)
+        keys[feature] = draw if allowed[feature] else np.inf
+        count += allowed[feature]
+    limit = limit_of_smallest(keys, max(1, int(np.float32(rate) * np.float32(count))))
+    for feature in range(np.uint64(len(allowed))):
+        allowed[feature] = keys[feature] <= limit
 
 
 @device_function
 def _apply_interaction_constraints(buffers: FeatureBuffers, nodes: Nodes, node: int, groups: np.ndarray) -> None:
     """Keep only the features on the node's path, and those of any group that holds the whole path."""
-    allowed, reachable = buffers.allowed, buffers.orders[2]
+    allowed, reachable = buffers.allowed, buffers.reachable
     for feature in range(len(allowed)):
-        reachable[feature] = 0
+        reachable[feature] = False
     for group in range(len(groups)):
         holds_path = True
         ancestor = nodes.info[node]["parent"]
         while ancestor >= 0:
-            reachable[nodes.splits[ancestor, FEATURE]] = 1
+            reachable[nodes.splits[ancestor, FEATURE]] = True
             holds_path &= groups[group, nodes.splits[ancestor, FEATURE]]
             ancestor = nodes.info[ancestor]["parent"]
         if holds_path:
             for feature in range(len(allowed)):
                 reachable[feature] |= groups[group, feature]
     for feature in range(len(allowed)):
-        allowed[feature] &= reachable[feature] != 0
+        allowed[feature] &= reachable[feature]

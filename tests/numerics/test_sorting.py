@@ -11,6 +11,7 @@ from distboost.numerics.sorting import (
     grouped_key,
     key_group,
     key_value,
+    limit_of_smallest,
     regular_sample,
     sort_key,
     splitters,
@@ -84,3 +85,14 @@ def test_the_smallest_keys_are_the_first_of_the_stable_order(distinct, wanted):
                 given = smallest(keys, count, wanted, spare, orders)
             assert given >= min(wanted, count)
             assert orders[0, :given].tolist() == np.argsort(keys[:count], kind="stable")[:given].tolist()
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 300])
+def test_the_limit_takes_the_smallest_keys_and_their_ties(count):
+    rng, limit_of = np.random.default_rng(count), kernel(limit_of_smallest)
+    spread, close = 10 ** rng.uniform(-300, 300, count), 1 + rng.integers(0, 5, count) * 2.0**-52
+    for keys in (spread, close, rng.integers(0, 3, count) * 1.0, np.full(count, -0.0)):
+        padded = rng.permutation(np.r_[keys, np.full(5, np.inf)])
+        for wanted, last in enumerate(np.sort(keys), 1):
+            assert (padded <= limit_of(padded, wanted)).tolist() == (padded <= last).tolist()
+        assert np.count_nonzero(padded <= limit_of(padded, count + 1)) == count
