@@ -130,7 +130,7 @@ def encode_column(matrix: DMatrix, column: str, workers: Workers, named_by: str)
     """A code for each row's value, in order of first appearance, and the number of codes."""
     cluster = Cluster(workers)
     with option_given_as("keep", named_by), option_given_as("drop", named_by, [column]):
-        dataset = describe(matrix, cluster.scan, labelled=False, carry=[column])
+        dataset = describe(matrix, cluster.scan, labelled=False, carry=[column], verbatim=False)
     values = pa.chunked_array(cluster.scan(_read_column, dataset.blocks(cluster.shard_count)))
     encoded = values.combine_chunks().dictionary_encode(null_encoding="encode")
     return encoded.indices.to_numpy(), len(encoded.dictionary)

@@ -152,7 +152,7 @@ class Batch:
     # only in rows that will not be binned. They are row-major, except that `Block.decoded` leaves a table column-major.
     values: np.ndarray | SparseRows
     targets: Targets
-    carried: "pa.RecordBatch | None" = None  # the columns that were asked for with `carry`, unchanged
+    carried: "pa.RecordBatch | None" = None  # the columns that were asked for with `carry`
 
     def dense(self, feature_count: int) -> np.ndarray:
         if not isinstance(self.values, SparseRows):

@@ -204,6 +204,7 @@ def describe(
     labelled: bool = True,
     binned: bool = True,
     carry: Sequence[ColumnKey] = (),
+    verbatim: bool = True,
     resumed: tuple[str, ...] = (),
 ) -> Dataset:
     """Work out the schema, size and queries of a matrix, and check its targets. Files are read through `scan`.
@@ -211,9 +212,16 @@ def describe(
     With `reference`, columns are matched and coded as in it, and `extend` appends new categories to it. For prediction,
     `labelled=False` keeps the input order and reads no target but the base margin. `carry` fills `Batch.carried`.
     `binned=False` says that labelled rows are only scored, so that infinite features are accepted, as in prediction.
+    `verbatim=False` cleans the carried cells of a text file, for columns whose values group the rows.
     """
     inputs = matrix.inputs.with_spec(
-        reference=reference, extend=extend, labelled=labelled, binned=binned, carry=tuple(carry), resumed=resumed
+        reference=reference,
+        extend=extend,
+        labelled=labelled,
+        binned=binned,
+        carry=tuple(carry),
+        verbatim=verbatim,
+        resumed=resumed,
     )
     dataset = describe_inputs(inputs, scan or scan_here)
     if not dataset.schema.feature_count:

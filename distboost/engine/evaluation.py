@@ -157,7 +157,7 @@ def scored_data(
     cluster = Cluster(workers)
     with parsing_once(cluster):
         with option_given_as("keep", BY_OPTION):
-            dataset = describe(matrix, cluster.scan, model.schema, binned=False, carry=by)
+            dataset = describe(matrix, cluster.scan, model.schema, binned=False, carry=by, verbatim=False)
         _check_shape(dataset, model)
         data = ScoredData(model, dataset, cluster, sample_size)
         try:

@@ -98,6 +98,16 @@ def test_cv_takes_folds_or_groups_from_a_column(run, refused):
     assert "--group-by" in refused(f"{line} --fold-column x0")
 
 
+@pytest.mark.parametrize("option", ["--fold-column", "--no-shuffle --group-by"])
+def test_cv_keeps_a_group_whole_however_its_cells_are_padded(run, tmp_path, option):
+    results = []
+    for padding in ("", " "):
+        rows = "".join(f"{row},{'abc'[row % 3]}{padding * (row % 2)},{row % 3}\n" for row in range(30))
+        (tmp_path / "groups.csv").write_text(f"x,shop,y\n{rows}")
+        results.append(run(f"cv {tmp_path}/groups.csv --label y --rounds 2 --json {option} shop").stdout)
+    assert results[0] == results[1]
+
+
 def test_inspect_tells_a_model_from_a_checkpoint(run, model):
     facts = json.loads(run("inspect model.json --json").stdout)
     assert (facts["checkpoint"], facts["checksum"], facts["rounds"], facts["classes"]) == (

@@ -128,3 +128,13 @@ def test_unfit_columns_are_refused(model, table, by, message, process_workers):
     for workers in (None, process_workers):
         with pytest.raises(db.DataError, match=message):
             db.evaluate(model, table, by=by, workers=workers)
+
+
+@pytest.mark.parametrize("filters", [None, "y>=0"])
+def test_a_csv_cell_is_read_as_for_a_feature(tmp_path, filters):
+    cells = ["Köln", " Köln ", "Ko\u0308ln", ' "Köln"', "007", "NA", ""]
+    path = tmp_path / "rows.csv"
+    path.write_text("x,city,y\n" + "".join(f"{row},{cell},{row}\n" for row, cell in enumerate(cells)), "utf-8")
+    rows = db.DMatrix(path, label="y", drop="city", filters=filters)
+    segments = db.evaluate(db.train({}, rows, 1), rows, by="city")["segments"]
+    assert [(each["segment"]["city"], each["rows"]) for each in segments] == [("007", 1), ("Köln", 4), (None, 2)]

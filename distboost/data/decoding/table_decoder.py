@@ -28,6 +28,7 @@ class TableDecoder:
     roles: dict[str, tuple[str, ...]]
     encoders: dict[str, CategoryEncoder]
     carried: pa.Schema
+    verbatim: bool
     skips_empty_rows: bool
     missing: np.float32 | None
     options: FileOptions
@@ -40,7 +41,9 @@ class TableDecoder:
         used = [*self.features, *(name for names in self.roles.values() for name in names)]
         as_numbers = tuple(name for name in used if name not in self.encoders)
         carried = tuple(self.carried.names)
-        return Projection(as_numbers, tuple(self.encoders), carried, self.skips_empty_rows, rounds=True)
+        return Projection(
+            as_numbers, tuple(self.encoders), carried, self.skips_empty_rows, rounds=True, verbatim=self.verbatim
+        )
 
     @cached_property
     def _plain(self) -> PlainColumns:

@@ -282,6 +282,7 @@ class TableInspection:
             roles={role: names for role, names in usage.roles.items() if role != "query"},
             encoders=encoders,
             carried=pa.schema({name: self.kinds.common_type(name) for name in usage.carried}),
+            verbatim=self.spec.verbatim,
             skips_empty_rows=usage.has_label,
             missing=marker,
             options=self.spec.files,

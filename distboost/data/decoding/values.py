@@ -46,7 +46,7 @@ def to_numbers(array: pa.Array, name: str, options: FileOptions, expected: str |
         array = array.dictionary_decode()
     array = _without_extension(array)
     if Field.of(array.type).kind is ColumnKind.TEXT:
-        array = _parsed(_strings(array, name), name, options)
+        array = _parsed(_strings(array, name), name, options, expected or "number")
     if expected not in (None, quantity(array.type)):
         _refuse_values(array, name, expected)
     if pa.types.is_temporal(array.type):
@@ -105,7 +105,7 @@ def _refuse_values(array: pa.Array, name: str, expected: str | None) -> None:
         )
 
 
-def _parsed(text: pa.Array, name: str, options: FileOptions) -> pa.Array:
+def _parsed(text: pa.Array, name: str, options: FileOptions, expected: str) -> pa.Array:
     parsed = parse_values(text, options)
     if parsed is None:
         row = first_unparsed(text, options)
@@ -113,7 +113,7 @@ def _parsed(text: pa.Array, name: str, options: FileOptions) -> pa.Array:
         raise InvalidCell(
             name,
             row,
-            f"has {quoted(cell)} where a number belongs. {advice_for(cell, options)} If the column holds names, "
+            f"has {quoted(cell)} where a {expected} belongs. {advice_for(cell, options)} If the column holds names, "
             f"list it in {option('categorical')}; to leave it out, in {option('drop')}.",
         )
     return parsed

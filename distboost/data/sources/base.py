@@ -26,6 +26,7 @@ class Projection:
     # A spreadsheet saves its empty rows as bare delimiters. They are skipped if they would have had a label.
     skips_empty_rows: bool = False
     rounds: bool = False  # whether numbers may come as float32, in a batch where none of their column's reach 2**24
+    verbatim: bool = True  # if not, carried cells of a text file are cleaned, as names are
 
 
 class Fragment(Protocol):

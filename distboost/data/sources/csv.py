@@ -21,7 +21,7 @@ from distboost.data.sources.base import Projection, Scan
 from distboost.data.sources.chunk_cache import keeps_chunks
 from distboost.data.sources.csv_dialect import Quoting, find_delimiter, sniff
 from distboost.data.sources.csv_parser import Cells, scan_quotes
-from distboost.data.sources.header import VERBATIM, ColumnKind, Header, batch_without_columns
+from distboost.data.sources.header import CARRIED, ColumnKind, Header, batch_without_columns
 from distboost.data.sources.listing import File
 from distboost.data.sources.text import QuoteError, TextRange, chunk_offsets, end_of_lines, not_utf8, read_head
 from distboost.data.sources.text_values import MISSING_NUMBERS, ValueFormat, clean_cells, parse_values
@@ -202,7 +202,9 @@ class CsvFragment(TextRange):
     def _batch(self, raw: dict[str, pa.Array], rows: int, projection: Projection) -> pa.RecordBatch:
         columns = {name: self._numbers(name, raw[name]) for name in projection.numbers if name in raw}
         columns |= {name: self._cleaned(raw[name]) for name in projection.names if name in raw}
-        columns |= {VERBATIM + name: raw[name].cast(pa.string()) for name in projection.carried if name in raw}
+        for name in filter(raw.__contains__, projection.carried):
+            cells = raw[name] if projection.verbatim else self._cleaned(raw[name])
+            columns[CARRIED + name] = cells.cast(pa.string())
         return pa.record_batch(columns) if columns else batch_without_columns(rows)
 
     def _numbers(self, name: str, array: pa.Array) -> pa.Array:

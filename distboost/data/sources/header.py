@@ -13,8 +13,8 @@ from distboost.data.sources.base import Fragment, Projection
 from distboost.data.spec import listed, repeats
 from distboost.errors import DataError
 
-# Cells of text are cleaned as they are read. A carried column is also in the batch as written, under this prefix.
-VERBATIM = "\0"
+# Cells of text are cleaned as they are read. A carried column is in the batch by itself, under this prefix.
+CARRIED = "\0"
 # In a field's metadata: "int" or "i", for whole numbers or booleans that `save_binary` has stored as floats.
 FEATURE_TYPE_KEY = b"distboost.feature_type"
 _FEATURE_TYPES = {pa.bool_().id: "i"} | {pa.from_numpy_dtype(code).id: "int" for code in "bhiqBHIQ"}
@@ -90,7 +90,7 @@ class Header:
         return batch.column(index) if index >= 0 else _constant(self.constants.get(name), batch.num_rows)
 
     def carried_column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
-        return self.column(batch, VERBATIM + name if VERBATIM + name in batch.schema.names else name)
+        return self.column(batch, CARRIED + name if CARRIED + name in batch.schema.names else name)
 
 
 class TabularFragment(Fragment, Protocol):
