@@ -13,10 +13,11 @@ from distboost.data.decoding.base import InvalidRows
 from distboost.data.decoding.categories import CategoryEncoder, ValueCounts
 from distboost.data.decoding.plain_columns import PlainColumns
 from distboost.data.decoding.precision import EXACT_INTEGERS, LargeValues, suspect_features
+from distboost.data.decoding.totals import LabelSum
 from distboost.data.decoding.values import locating_errors, to_names, to_numbers
 from distboost.data.queries import QueryRuns, runs_of_names
 from distboost.data.sources.base import Projection
-from distboost.data.sources.header import TabularFragment
+from distboost.data.sources.header import Origin, TabularFragment
 from distboost.data.sources.table import MemoryFragment
 from distboost.data.spec import FileOptions
 
@@ -29,6 +30,7 @@ class FragmentStatistics:
     counts: dict[str, ValueCounts] = field(default_factory=dict)
     invalid: InvalidRows = field(default_factory=InvalidRows)
     queries: list[QueryRuns] = field(default_factory=list)
+    label_sum: LabelSum = field(default_factory=LabelSum)  # of a file's first label column
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class StatisticsScan:
                     else:
                         values = np.stack([self._target(column(name), name) for name in columns])
                         found.invalid.check(role, values, first_row)
+                        if role == "label" and batch.num_rows and fragment.header.origin is Origin.FILE:
+                            found.label_sum = found.label_sum.followed_by(LabelSum.of(values[0]))
         return found
 
     def _target(self, array: pa.Array, name: str) -> np.ndarray:

@@ -26,6 +26,7 @@ from distboost.data.decoding.precision import LargeValues
 from distboost.data.decoding.roles import ColumnUsage, UnifiedHeader, assign_roles
 from distboost.data.decoding.scans import FragmentStatistics, NumberScan, StatisticsScan
 from distboost.data.decoding.table_decoder import TableDecoder, as_sparse_rows
+from distboost.data.decoding.totals import LabelSum
 from distboost.data.labels import needs_classes, resolve_classes
 from distboost.data.queries import QueryRuns
 from distboost.data.schema import Schema, check_shape
@@ -80,6 +81,7 @@ class TableInspection:
         self.parsed: dict[str, str] = {}  # the quantity in each untyped column that proved not to hold names
         self.invalid = InvalidRows()
         self.queries: list[QueryRuns] = []
+        self.label_sums: dict[str, tuple[LabelSum, int]] = {}  # for each file, with the number of its last row
 
     def run(self) -> SourceInfo:
         self._scan_fragments()
@@ -175,6 +177,9 @@ class TableInspection:
                 self.spellings[name].add(fragment.header.source, found.counts[name])
         self.invalid.include(found.invalid, first_row)
         self.queries += found.queries
+        if rows := sum(found.sizes):
+            above, _ = self.label_sums.get(fragment.header.source, (LabelSum(), 0))
+            self.label_sums[fragment.header.source] = above.followed_by(found.label_sum), first_row + rows - 1
 
     def _resolve_kind(self, name: str) -> None:
         """Stop treating a column as names if it turns out to hold numbers, and refuse names that cannot be used."""
@@ -299,6 +304,13 @@ class TableInspection:
             except DataError as error:
                 hint = f" To leave out the rows that have none, give {option('drop_unlabeled')}."
                 errors.append(TargetError(f"{error}{hint * problem.startswith('The label is')}"))
+        if totals := [row for labels, row in self.label_sums.values() if labels.ends_in_total]:
+            errors.append(
+                TargetError(
+                    f"The label in {reader.locate(totals[0])} is the sum of those above it, as in a spreadsheet's row "
+                    f"of totals. Delete the row, or leave it out with {option('filters')}. If it is data, move it up."
+                )
+            )
         ColumnError.raise_first(errors)
 
     def _check_precision(self) -> None:
