@@ -402,3 +402,10 @@ def test_a_row_of_missing_values_is_scored(tmp_path):
     schema = describe(DMatrix(write(tmp_path / "a.csv", "a,b,y\n1,2,3\n"), "y")).schema
     path = write(tmp_path / "b.csv", "a,b\n,\n1,2\n")
     assert_equal(read(DMatrix(path), schema, labelled=False)[1], [[NAN, NAN], [1, 2]])
+
+
+def test_a_word_in_a_models_date_column_is_not_called_a_bad_number(tmp_path):
+    schema = describe(DMatrix(write(tmp_path / "a.csv", saved()), "late")).schema
+    path = write(tmp_path / "b.csv", saved([*ROWS, ["soon", *ROWS[1][1:]]]))
+    with pytest.raises(DataError, match="has 'soon' where a date belongs"):
+        decode(describe(DMatrix(path, "late"), reference=schema))
