@@ -7,17 +7,18 @@ import signal
 import subprocess
 import sys
 from collections.abc import Collection, Sequence
+from itertools import chain
 
 from distboost_actors import interrupts
 from distboost_actors.forks import fork_lock
 from distboost_actors.group import Member, StartError
 from distboost_actors.handshake import Credentials, listen
+from distboost_actors.import_path import ImportPath
 from distboost_actors.launcher import Launcher, WorkerHandle
 from distboost_actors.machine import thread_limits
 from distboost_actors.remote_group import RemoteGroup
 from distboost_actors.settings import GroupSettings
 from distboost_actors.sizing import plan_local
-from distboost_actors.supervisor import import_path
 
 # A fresh interpreter. Forking is unsafe with threads, and multiprocessing would run the user's script again.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; import distboost_actors.worker_main as m; m.run_local_worker()"
@@ -58,7 +59,7 @@ class _ProcessHandle(WorkerHandle):
     ) -> None:
         with listen(host) as listener:
             self._process = subprocess.Popen(
-                [sys.executable, "-u", "-c", _PROGRAM, *import_path()],
+                [sys.executable, "-u", "-c", _PROGRAM, *chain(*ImportPath.current())],
                 stdin=subprocess.PIPE,
                 pass_fds=[listener.fileno()],
                 env={**os.environ, **thread_limits(threads)},

@@ -15,11 +15,12 @@ from distboost_actors.connection import CALL, ERROR, LOG, PEER_LOST, RESULT, Con
 from distboost_actors.forks import after_fork, never_collect
 from distboost_actors.group import Changes, Group, Loss, Member, Offer, Result, StartError, Traffic, WorkerLost
 from distboost_actors.handshake import DRIVER, connect
+from distboost_actors.import_path import ImportPath, extend_path
 from distboost_actors.launcher import Launcher, WorkerHandle
 from distboost_actors.log_forwarding import LogReceiver
 from distboost_actors.remote_worker import RemoteWorker
 from distboost_actors.serialization import deserialize, serialize
-from distboost_actors.supervisor import Supervisor, extend_path, import_path
+from distboost_actors.supervisor import Supervisor
 
 _ATTEMPTS = 3
 _POLL_SECONDS, _SPARE_POLL_SECONDS = 0.1, 0.02
@@ -59,7 +60,7 @@ class RemoteGroup(Group):
             raise ValueError(f"call_each needs arguments for each of {self.size} workers, not {len(args)}.")
         if sys.path != self._sent_path:
             path = list(sys.path)
-            self._call(extend_path, [(import_path(),)] * self.size)
+            self._call(extend_path, [(ImportPath.current(),)] * self.size)
             self._sent_path = path
         return self._call(function, args)
 

@@ -1,18 +1,17 @@
 """Keeps a group's slots filled, and watches the heartbeats. It works in the background, and so holds up no call."""
 
 import contextlib
-import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from distboost_actors import background, interrupts
 from distboost_actors.group import Result, StartError
 from distboost_actors.handshake import HEARTBEAT, connect
 from distboost_actors.heartbeat import HEARTBEAT_SECONDS, HeartbeatMonitor
+from distboost_actors.import_path import ImportPath, extend_path
 from distboost_actors.launcher import Launcher, WorkerHandle
 from distboost_actors.remote_worker import RemoteWorker
 
@@ -138,7 +137,7 @@ class Supervisor:
     def _make_ready(self, worker: WorkerHandle) -> None:
         try:
             self.open_heartbeat(worker)
-            self.call(worker, extend_path, import_path())
+            self.call(worker, extend_path, ImportPath.current())
             others = [other for other in self.workers if other.is_ready and not other.is_lost]
             addresses = [other.member.address for other in others]
             unreachable = self.call(worker, RemoteWorker.find_unreachable, addresses)
@@ -163,12 +162,3 @@ class Supervisor:
         self.failed_starts += 1
         if message not in self.notices and not self._closed.is_set():
             self.notices.append(message)
-
-
-def import_path() -> list[str]:
-    """The driver's `sys.path` as absolute paths, since a worker may have another working directory."""
-    return [str(Path(entry).absolute()) for entry in sys.path]
-
-
-def extend_path(worker: RemoteWorker, path: list[str]) -> None:
-    sys.path += [entry for entry in path if entry not in sys.path]

@@ -156,6 +156,14 @@ def test_thread_pools_keep_to_the_worker_s_share(group):
     assert group.call(lambda worker: pa.cpu_count()) == [group.threads] * group.size
 
 
+def test_the_drivers_own_module_hides_an_installed_one_on_the_workers_too(group, tmp_path, monkeypatch):
+    (tmp_path / "graphviz.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    found = group.call(lambda worker: importlib.import_module("importlib.util").find_spec("graphviz").origin)
+    (tmp_path / "graphviz.py").unlink()  # the workers are shared
+    assert found == [str(tmp_path / "graphviz.py")] * group.size
+
+
 def test_a_module_found_after_the_start_is_found_by_the_workers(group, tmp_path, monkeypatch):
     name = f"late_{type(group).__name__}"
     (tmp_path / f"{name}.py").write_text("def rank(worker): return worker.rank")
