@@ -16,7 +16,7 @@ demo: .venv/installed-demo
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-# Tests that start Ray clusters of their own, or that wait for timeouts and outages.
+# Tests that start and kill many processes or Ray clusters, compile much, or wait for timeouts and outages.
 slow: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m slow
 

@@ -12,6 +12,8 @@ import pytest
 import distboost
 from distboost.compiler.machine_code import RUNNABLE_CPUS, TRIPLE
 
+pytestmark = pytest.mark.slow
+
 KERNEL = "@kernel\ndef {}(number):\n    return part() + number\n\n"
 CALLER = "from distboost.callee import part\nfrom distboost.jit import kernel\n\n"
 CALLEE = "from distboost.jit import formula\n\n@formula\ndef part():\n    return {}\n"

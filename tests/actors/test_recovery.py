@@ -15,6 +15,8 @@ import distboost as db
 from distboost_actors import WorkerLost
 from tests.actors.test_calls import exchange
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def group():

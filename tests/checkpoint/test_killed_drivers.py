@@ -11,6 +11,8 @@ import pytest
 import distboost as db
 from tests.training.runs import At, contents, raw, run
 
+pytestmark = pytest.mark.slow
+
 
 def kill_driver(number, **options):
     """Signal a real driver when it pauses. Gives its exit status, once its workers have gone too."""

@@ -8,6 +8,8 @@ import pytest
 import distboost as db
 from tests.cluster import faults
 
+pytestmark = pytest.mark.slow
+
 
 def restarts(caplog):
     return [message for message in caplog.messages if "Recovering" in message]

@@ -17,6 +17,8 @@ from tests.cuda.conftest import has_card
 from tests.samples import few_valued, mixed_table
 from tests.tree.test_allreduce import WAYS, use_way
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def data():

@@ -16,6 +16,8 @@ from tests.cuda.conftest import Pretended
 from tests.objectives.tasks import TASKS
 from tests.samples import base
 
+pytestmark = pytest.mark.slow
+
 # Fused, flushed to zero or approximate; or free to be fused by the assembler, for want of a rounding mode.
 INEXACT = re.compile(r"\b(fma|mad)\.\S*f(32|64)|\.ftz|\.approx|div\.full|\b(add|sub|mul)\.f(32|64)")
 OTHER_METRICS = {
@@ -71,7 +73,6 @@ def test_every_kernel_compiles_to_exact_arithmetic(launches, any_rows_are_packed
     assert_exact(one_of_each.values(), (9, 0))
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:No tree has a split")
 def test_every_objective_and_type_of_array_compiles_for_the_oldest_cards(launches, any_rows_are_packed):
     x, signal = base(300, 3)

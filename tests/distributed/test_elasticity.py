@@ -19,6 +19,8 @@ from tests.cluster import faults
 from tests.cluster.faults import events, has, train_through
 from tests.processes import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def count_compilations(worker):
     """Counts loads from the compile cache too."""
@@ -106,7 +108,6 @@ def test_survivors_take_no_more_rows_than_their_memory_holds(monkeypatch):
         train_through(workers, steps())
 
 
-@pytest.mark.slow
 def test_losses_are_limited_only_while_no_round_finishes(monkeypatch, tmp_path, state_folder, caplog):
     monkeypatch.setattr(cluster, "_MOST_LOSSES_IN_A_ROW", 1)
 
@@ -132,7 +133,6 @@ def test_losses_are_limited_only_while_no_round_finishes(monkeypatch, tmp_path, 
     assert db.Booster(model_file=kept).num_boosted_rounds() == 3
 
 
-@pytest.mark.slow
 def test_a_replacement_that_freezes_as_it_starts_holds_nothing_up(monkeypatch):
     started = []
 
@@ -155,7 +155,6 @@ def test_a_replacement_that_freezes_as_it_starts_holds_nothing_up(monkeypatch):
         assert not started[0].is_running()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("has_noticed", [False, True])
 def test_a_newcomer_that_dies_at_the_moment_of_taking_over(has_noticed):
     def dying(members):

@@ -13,6 +13,8 @@ from distboost.distributed.memory import budget_of
 from tests.boosters.features import CASES, sparse
 from tests.samples import base
 
+pytestmark = pytest.mark.slow
+
 _turns = itertools.count()
 
 

@@ -45,6 +45,7 @@ def test_the_recipe_bins_once_and_picks_the_better_choices(example, monkeypatch)
     assert len(plans) == 1
 
 
+@pytest.mark.slow
 def test_tune_stops_a_poor_trial_and_runs_trials_that_each_need_every_cpu(example, ray_workers, tmp_path):
     ray_workers.group()
     search = example("tune_with_ray")

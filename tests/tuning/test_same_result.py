@@ -13,6 +13,8 @@ from distboost.distributed import loading
 from distboost.tuning import checkpoint, fitting
 from tests.samples import mixed_table
 
+pytestmark = pytest.mark.slow
+
 PARAMS, TRIALS = {"eta": 0.5}, 10
 
 
