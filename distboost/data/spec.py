@@ -153,7 +153,7 @@ class DataSpec:
     labelled: bool = True
     binned: bool = True
     carry: tuple[ColumnKey, ...] = ()
-    verbatim: bool = True
+    verbatim: bool = True  # if not, carried cells of a text file are cleaned
     resumed: tuple[str, ...] = ()  # a checkpoint's features; a saved index that is among them stays a feature
     targets_only: bool = False
     checks_targets: bool = True  # a dry run goes on without, once it has noted their problems

@@ -8,6 +8,7 @@ import threading
 import time
 import traceback
 import warnings
+from importlib.util import find_spec
 
 import numpy as np
 import pyarrow as pa
@@ -159,7 +160,7 @@ def test_thread_pools_keep_to_the_worker_s_share(group):
 def test_the_drivers_own_module_hides_an_installed_one_on_the_workers_too(group, tmp_path, monkeypatch):
     (tmp_path / "graphviz.py").write_text("")
     monkeypatch.syspath_prepend(tmp_path)
-    found = group.call(lambda worker: importlib.import_module("importlib.util").find_spec("graphviz").origin)
+    found = group.call(lambda worker: find_spec("graphviz").origin)
     (tmp_path / "graphviz.py").unlink()  # the workers are shared
     assert found == [str(tmp_path / "graphviz.py")] * group.size
 

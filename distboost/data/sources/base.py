@@ -22,7 +22,7 @@ class Projection:
 
     numbers: tuple[str, ...] = ()
     names: tuple[str, ...] = ()  # read as the names of categories, classes or queries
-    carried: tuple[str, ...] = ()  # passed on unchanged
+    carried: tuple[str, ...] = ()  # passed on without being decoded
     # A spreadsheet saves its empty rows as bare delimiters. They are skipped if they would have had a label.
     skips_empty_rows: bool = False
     rounds: bool = False  # whether numbers may come as float32, in a batch where none of their column's reach 2**24

@@ -202,9 +202,10 @@ class CsvFragment(TextRange):
     def _batch(self, raw: dict[str, pa.Array], rows: int, projection: Projection) -> pa.RecordBatch:
         columns = {name: self._numbers(name, raw[name]) for name in projection.numbers if name in raw}
         columns |= {name: self._cleaned(raw[name]) for name in projection.names if name in raw}
-        for name in filter(raw.__contains__, projection.carried):
-            cells = raw[name] if projection.verbatim else self._cleaned(raw[name])
-            columns[CARRIED + name] = cells.cast(pa.string())
+        for name in projection.carried:
+            if name in raw:
+                cells = raw[name] if projection.verbatim else self._cleaned(raw[name])
+                columns[CARRIED + name] = cells.cast(pa.string())
         return pa.record_batch(columns) if columns else batch_without_columns(rows)
 
     def _numbers(self, name: str, array: pa.Array) -> pa.Array:
